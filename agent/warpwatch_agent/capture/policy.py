@@ -1,7 +1,6 @@
 """The host's policy file, which alone decides what may be captured."""
 
 import os
-import re
 import stat
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,13 +9,13 @@ from typing import Literal
 
 from warpwatch_agent.capture.rundir import others_can_write
 from warpwatch_proto.config import decode, read_toml, suggestion
+from warpwatch_proto.duration import duration_s
 from warpwatch_proto.errors import InputError
 
 ToolName = Literal["probe", "nsys", "ncu"]
 
 SYSTEM_POLICY = Path("/etc/warpwatch/policy.toml")
 MIB = 2**20
-_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 STARTING_POLICY = """\
 # What may be captured on this host. The agent notices changes by itself.
@@ -107,8 +106,7 @@ class Schedule:
     @property
     def every_s(self) -> float:
         """0 for a cron schedule."""
-        match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd])", (self.every or "").strip())
-        return float(match[1]) * _SECONDS_IN[match[2]] if match else 0
+        return duration_s(self.every or "") or 0
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import asyncio
 from pathlib import Path
 
 from warpwatch_agent.capture import disk, wire
-from warpwatch_agent.capture.deadline import within
 from warpwatch_agent.capture.exchange import Gone, Line
 from warpwatch_agent.capture.failure import CaptureFailure
 from warpwatch_agent.capture.tools.tool import Order, Recording
+from warpwatch_agent.tasks import within
 
 _REDUCE_S = 600
 
