@@ -1,6 +1,8 @@
 """What a route may ask for in its signature: the collector's parts, and a caller with a role."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
@@ -9,6 +11,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from warpwatch_collector.api.same_origin import require_same_origin
 from warpwatch_collector.auth.sessions import Sessions
 from warpwatch_collector.auth.tokens import RANKS, BadTokenError, Role, Token
+from warpwatch_collector.captures.audit import who
 from warpwatch_collector.core import Core
 from warpwatch_collector.features import Features
 
@@ -42,11 +45,31 @@ def session_caller(request: Request, core: Core) -> Token:
     return sessions.verify(secret)
 
 
+async def require_role(request: Request, caller: Token, role: Role) -> None:
+    """Refuse a caller below `role`, and say so in the audit log."""
+    if RANKS[caller.role] >= RANKS[role]:
+        return
+    why = f"This needs the {role} role, and the token has the {caller.role} role."
+    audit, path = (await _features(request)).captures.audit, request.scope["path"]
+    capture = request.path_params.get("id", "") if "/captures/" in path else ""
+    detail = f"{request.method} {path[:200]}: {why}"
+    await asyncio.to_thread(audit.note_refusal, who(caller), detail, await _named_host(request), capture)
+    raise HTTPException(403, why)
+
+
+async def _named_host(request: Request) -> str:
+    """From a JSON body, which FastAPI has read by now. An upload is left unread."""
+    if getattr(request.scope.get("route"), "body_field", None):
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            if isinstance(host := (await request.json())["host"], str):
+                return host
+    return ""
+
+
 def _at_least(role: Role) -> Callable[..., Awaitable[Token]]:
     async def caller(request: Request, core: TheCore, bearer: _Bearer) -> Token:
         token = core.tokens.verify(bearer.credentials) if bearer else session_caller(request, core)
-        if RANKS[token.role] < RANKS[role]:
-            raise HTTPException(403, f"This needs the {role} role, and the token has the {token.role} role.")
+        await require_role(request, token, role)
         return token
 
     return caller

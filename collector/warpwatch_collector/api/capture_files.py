@@ -9,7 +9,7 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
-from warpwatch_collector.api.access import Operator, TheFeatures, Viewer
+from warpwatch_collector.api.access import Operator, TheFeatures, Viewer, require_role
 from warpwatch_collector.api.body_limit import allow_body
 from warpwatch_collector.captures.audit import who
 from warpwatch_collector.captures.models import Capture
@@ -58,12 +58,12 @@ async def upload_file(
 
 
 @router.get("/captures/{id}/file", response_class=FileResponse)
-def download_file(id: str, features: TheFeatures, caller: Viewer) -> FileResponse:
+async def download_file(id: str, request: Request, features: TheFeatures, caller: Viewer) -> FileResponse:
     """The reduced trace, or ncu's table. A person's own ncu or trtexec file takes the operator role."""
-    capture = features.captures.get(id)
-    if capture.origin == "file" and capture.kind != "trace" and caller.role == "viewer":
-        raise HTTPException(403, "This needs the operator role, and the token has the viewer role.")
-    return _attachment(*features.captures.download(id, who(caller)))
+    capture = await asyncio.to_thread(features.captures.get, id)
+    if capture.origin == "file" and capture.kind != "trace":
+        await require_role(request, caller, "operator")
+    return _attachment(*await asyncio.to_thread(features.captures.download, id, who(caller)))
 
 
 @router.post("/captures/{id}/raw-report", status_code=202)

@@ -1,7 +1,9 @@
 """Who asked for what. An entry is written before the thing is done, and never changed."""
 
+import logging
+from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pyarrow as pa
 from pydantic import BaseModel, Field
@@ -10,6 +12,12 @@ from warpwatch_collector.auth.tokens import Token
 from warpwatch_collector.captures.models import Capture, Time, new_id, now
 from warpwatch_collector.store.capture_tables import AUDIT
 from warpwatch_collector.store.database import TIME, Database, literal
+from warpwatch_proto.errors import WarpwatchError
+from warpwatch_proto.limits import wire_text
+
+log = logging.getLogger(__name__)
+
+MAX_REFUSALS_A_MINUTE = 30  # for each caller
 
 
 class AuditEntry(BaseModel, frozen=True):
@@ -34,6 +42,8 @@ class AuditFilter(BaseModel, frozen=True, extra="forbid"):
 class Audit:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._refusals: Counter[str] = Counter()  # by caller, in the minute below
+        self._minute = now()
 
     def note(self, who: str, action: str, detail: str, host: str | None = None) -> None:
         self._write([{"who": who, "action": action, "host": host or "", "capture": "", "detail": detail}])
@@ -41,6 +51,21 @@ class Audit:
     def note_captures(self, who: str, action: str, captures: Sequence[Capture]) -> None:
         about = [{"host": each.host or "", "capture": each.id, "detail": _what(each)} for each in captures]
         self._write([{"who": who, "action": action, **row} for row in about])
+
+    def note_refusal(self, who: str, detail: str, host: str = "", capture: str = "") -> None:
+        """Rationed, since any token can cause one. The refusal stands even if it cannot be written."""
+        if now() - self._minute > timedelta(minutes=1):
+            self._minute, self._refusals = now(), Counter()
+        self._refusals[who] += 1
+        if (count := self._refusals[who]) > MAX_REFUSALS_A_MINUTE:
+            return
+        if count == MAX_REFUSALS_A_MINUTE:
+            detail += " Its further refusals in this minute are left out."
+        about = {"host": wire_text(host), "capture": wire_text(capture), "detail": wire_text(detail)}
+        try:
+            self._write([{"who": who, "action": "refused", **about}])
+        except WarpwatchError as error:
+            log.warning("The audit log lacks a refusal of %r: %s", who, error)
 
     def search(self, wanted: AuditFilter) -> list[AuditEntry]:
         """Newest first."""
