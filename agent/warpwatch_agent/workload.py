@@ -42,10 +42,7 @@ def describe(pid: int, root: Path = _ROOT) -> Subject:
     status = _status(folder)
     if "Name" not in status:
         return Subject(pid=pid)
-    cgroups = _text(_read(folder / "cgroup"))
-    container = find_container(cgroups, root)
-    job = match[1] if (match := _SLURM_JOB.search(cgroups)) else ""
-    unit = services[-1] if (services := _SERVICE.findall(cgroups)) else ""
+    container, job, unit = _place(pid, root)
     command = _read(folder / "cmdline")
     workload = _given_name(folder) or _placed_name(container, job, unit) or _program_name(folder)
     return Subject(
@@ -61,6 +58,27 @@ def describe(pid: int, root: Path = _ROOT) -> Subject:
         unit=unit,
         command_digest=_digest(command) if command else "",
     )
+
+
+def placed_name(pid: int) -> str:
+    """The workload's name by its pod, job, container or unit. Empty if none of those gives one."""
+    return _placed_name(*_place(pid, _ROOT))[:MAX_NAME_CHARS]
+
+
+def command_name(argv: Sequence[str]) -> str:
+    """The program's name in a command that has yet to start."""
+    program = os.path.basename(argv[0])
+    if not _PYTHON.fullmatch(program):
+        return program
+    return _text(_script([os.fsencode(word) for word in argv[1:]])) or "python"
+
+
+def _place(pid: int, root: Path) -> tuple[Container, str, str]:
+    """Its container, Slurm job and systemd unit."""
+    cgroups = _text(_read(root / "proc" / str(pid) / "cgroup"))
+    job = match[1] if (match := _SLURM_JOB.search(cgroups)) else ""
+    unit = services[-1] if (services := _SERVICE.findall(cgroups)) else ""
+    return find_container(cgroups, root), job, unit
 
 
 def _given_name(folder: Path) -> str:

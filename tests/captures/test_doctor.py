@@ -2,6 +2,8 @@ import asyncio
 import json
 from dataclasses import replace
 
+import pytest
+
 from tests.support.command import WARPWATCH, warpwatch
 from tests.support.scripted_tool import ScriptedTool
 from warpwatch_agent.capture.policy import PolicyFile
@@ -9,7 +11,7 @@ from warpwatch_agent.capture.tools.nsys import NsysTool
 from warpwatch_agent.children.devices import lacks_limits, with_limits
 from warpwatch_agent.doctor import host as checks
 from warpwatch_agent.doctor import tools
-from warpwatch_agent.doctor.connection import connection
+from warpwatch_agent.doctor.connection import clock_offset_s, connection
 from warpwatch_agent.doctor.self_test import self_test
 from warpwatch_agent.settings import AgentSettings
 from warpwatch_analysis.trace.model import Device, Trace
@@ -61,6 +63,18 @@ def test_the_connection_is_tried_with_the_hosts_own_identity(host):
     host.stop()
     host.collector.call(host.collector._server.stop(None))
     assert "Cannot reach" in host.collector.call(connection(settings)).detail
+
+
+@pytest.mark.parametrize(("ahead_s", "words"), [(90, "s ahead of the"), (-90, "s behind the"), (0, "agrees")])
+def test_the_clock_is_compared_with_the_collectors(host, ahead_s, words):
+    settings = AgentSettings(collector=host.collector.grpc, state=host.state)
+    host.start([ScriptedTool()]).desk.target("detector")
+    host.desk.behind_s = ahead_s
+    offset_s = host.collector.call(clock_offset_s(settings))
+    assert offset_s == pytest.approx(ahead_s, abs=10) and words in checks.clock(offset_s).detail
+    assert not ahead_s or checks.clock(offset_s).status == "warning"
+    host.desk.behind_s = None
+    assert "Not compared" in checks.clock(host.collector.call(clock_offset_s(settings))).detail
 
 
 def test_the_self_test_passes_on_what_the_tool_and_the_program_did(nsight):

@@ -3,6 +3,8 @@
 import csv
 import os
 import pwd
+import re
+import socket
 import sqlite3
 import zlib
 from contextlib import closing
@@ -12,8 +14,12 @@ import pytest
 
 from tests.support.capture_host import OPEN_POLICY
 from tests.support.waiting import until
-from warpwatch_agent.capture.journal import CANCELLED, FAILED, REFUSED, UPLOADED
+from warpwatch_agent.capture import launch_filters
+from warpwatch_agent.capture.journal import CANCELLED, FAILED, REFUSED, UPLOADED, Journal
 from warpwatch_agent.capture.owner.ncu import SWITCH_LIBRARY
+from warpwatch_agent.capture.policy import PolicyFile
+from warpwatch_agent.capture.processes import Credentials
+from warpwatch_agent.workload import command_name
 from warpwatch_analysis.trace import archive
 from warpwatch_proto.catalog import PROCESS
 from warpwatch_proto.samples import Sample, Subject
@@ -141,6 +147,65 @@ def test_each_ncu_capture_of_a_program_has_only_its_own_launches(host, nsight):
     assert [row["ID"] for row in first + second] == ["0", "1", "2", "3"]
     assert {(row["Process Name"], row["Host Name"]) for row in first} == {("", "")}
     assert nsight.calls("--clock-control=none") == nsight.calls("--kernel-name=regex:count") != []
+
+
+def filter_at_launch(host, nsight, *words, **options):
+    with host.program("--tool", "ncu", *words, **options) as program:
+        assert program.wait(100) == 0
+    match = re.search(r"--kernel-name=regex:(\S+)", nsight.calls("--clock-control=none")[-1])
+    return match and match[1]
+
+
+@needs_switch
+def test_a_programs_kernel_filter_is_its_own_or_the_policys_or_from_its_latest_trace(host, nsight):
+    desk, detector = host.start().desk, ("--name", "detector", "true")
+    with host.program("--tool", "nsys", *SLEEP):
+        desk.target("detector")
+        assert desk.capture().state == UPLOADED
+    assert filter_at_launch(host, nsight, *detector) == "^(count_up)$"
+    assert filter_at_launch(host, nsight, "--name", "another", "true") is None
+    host.set_policy(OPEN_POLICY + "ncu.kernels = 'gemm'")
+    assert filter_at_launch(host, nsight, *detector) == "gemm"
+    assert filter_at_launch(host, nsight, "--kernels", "conv", *detector) == "conv"
+    assert filter_at_launch(host, nsight, "--nvtx-range", "step", *detector) is None
+
+
+@needs_switch
+def test_a_filter_that_matches_nothing_is_named(host, nsight):
+    host.set_policy(OPEN_POLICY + "max_seconds = 0.2\nncu.kernels = 'gemm'")
+    nsight.fail("no_cuda_events")
+    desk = host.start().desk
+    until(lambda: list(host.run_dir.glob("ncu-*.sock")))
+    with host.program("--tool", "ncu", *SLEEP):
+        desk.target("detector")
+        assert desk.capture().message.endswith("start it with --kernels. It has: gemm")
+
+
+@needs_switch
+def test_with_only_a_hung_agent_the_filter_is_read_from_the_policy(host, nsight):
+    (state := host.folder / "warpwatch/agent").mkdir(parents=True)
+    (state / "policy.toml").write_text("ncu.kernels = 'gemm'")
+    host.run_dir.mkdir()
+    with socket.socket(socket.AF_UNIX) as hung:
+        hung.bind(str(host.run_dir / "ncu-hung.sock"))
+        hung.listen()
+        assert filter_at_launch(host, nsight, "true", env={"XDG_STATE_HOME": str(host.folder)}) == "gemm"
+
+
+def test_an_unnamed_program_is_known_as_the_sampler_knows_it_and_only_to_its_user(tmp_path, monkeypatch):
+    journal = Journal(tmp_path)
+    for workload in ("serve.py", "unit"):
+        entry = journal.add(pb.CaptureRequest(id=workload, workload=workload))
+        entry.report.user, entry.hot_kernels = ME, [f"void in_{workload[:4]}<int>(float*)"]
+    filters = launch_filters.LaunchFilters(PolicyFile(tmp_path, tmp_path / "absent"), journal)
+
+    def answer(placed, uid):
+        monkeypatch.setattr(launch_filters, "placed_name", lambda pid: placed)
+        question = {"program": command_name(["/venv/bin/python3", "-u", "/srv/serve.py", "--port=1"])}
+        return filters.answer(Credentials(1, uid, 0), question)["kernels"]
+
+    assert [answer(placed, os.geteuid()) for placed in ("", "unit")] == ["^(in_serv)$", "^(in_unit)$"]
+    assert answer("unit", os.geteuid() + 1) is None
 
 
 def test_a_jobs_kernel_filter_comes_from_its_latest_trace_or_else_the_policy(host, nsight):

@@ -9,7 +9,9 @@ import pytest
 from tests.support.capture_host import OPEN_POLICY
 from tests.support.scripted_tool import ScriptedTool
 from tests.support.waiting import until
-from warpwatch_agent.capture import journal, runner
+from warpwatch_agent.capture import journal, runner, service
+from warpwatch_agent.capture.attaching import AttachGuard
+from warpwatch_agent.capture.failure import Refusal
 from warpwatch_agent.capture.journal import CANCELLED, FAILED, QUEUED, REFUSED, UPLOADED, UPLOADING
 from warpwatch_agent.capture.tools.tool import Recording
 from warpwatch_proto.catalog import PROCESS
@@ -186,3 +188,18 @@ def test_raw_reports_leave_only_where_allowed_and_go_first_when_room_is_short(ho
     )
     assert audit(host)[-1]["event"] == "raw_report_fetched"
     assert UPLOADING not in {report.state for report in desk.reports.values()}
+
+
+def test_the_collector_is_told_once_when_a_refused_request_is_worth_repeating(host, tool, monkeypatch):
+    looks, danger = [], [Refusal("may_deadlock", "Its GPU never pauses.")]
+    monkeypatch.setattr(AttachGuard, "refusal", lambda *_: looks.append(None) or danger[-1])
+    monkeypatch.setattr(runner, "PAUSE_PATIENCE_S", 0)
+    monkeypatch.setattr(service, "_POLICY_POLL_S", 0.01)
+    desk = host.start([tool]).desk
+    refused = desk.capture(automatic=True)
+    until(lambda: len(looks) > 10)
+    assert (refused.cause, desk.reports[refused.request.id]) == ("may_deadlock", refused)
+    danger.append(None)
+    desk.report(refused.request.id, lambda report: report.worth_repeating)
+    assert desk.capture(automatic=True).state == UPLOADED
+    assert desk.reports[refused.request.id].revision == refused.revision + 1 and len(tool.orders) == 1

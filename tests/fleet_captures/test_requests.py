@@ -1,5 +1,6 @@
 """A request's life on the collector, with the hosts played by hand."""
 
+import asyncio
 import json
 import signal
 import threading
@@ -11,6 +12,8 @@ import pytest
 from tests.support.fleet import Service
 from tests.support.waiting import until
 from warpwatch.client import Client, capture_models
+from warpwatch_agent.doctor.connection import clock_offset_s
+from warpwatch_agent.settings import AgentSettings
 from warpwatch_collector.captures.audit import AuditEntry
 from warpwatch_collector.captures.models import Capture, CaptureRequest, now
 from warpwatch_collector.captures.offers import HostSchedule, Offer, OfferedTool, Target
@@ -92,7 +95,22 @@ def test_a_request_is_repeated_only_until_its_host_has_answered(fleet):
 )
 def test_a_viewer_is_refused_naming_the_role(fleet, method, path):
     with pytest.raises(WarpwatchError, match="needs the operator role, and the token has the viewer role"):
-        Client(fleet.url, fleet.token("viewer"))._call(method, path)
+        Client(fleet.url, fleet.token("viewer", "vic"))._call(method, path)
+    (entry,) = fleet.client.audit(who="vic", limit=1)
+    assert entry.action == "refused"
+    assert entry.detail.startswith(f"{method} /api/v1{path}: This needs the operator role")
+    assert entry.capture == ("x" if "/captures/x" in path else None)
+
+
+def test_refusals_are_audited_with_their_host_and_cannot_flood_the_log(fleet, monkeypatch):
+    monkeypatch.setattr("warpwatch_collector.captures.audit.MAX_REFUSALS_A_MINUTE", 2)
+    monkeypatch.setattr(fleet.captures.audit, "_minute", now())
+    viewer = Client(fleet.url, fleet.token("viewer", "eager"))
+    for host in ("edge-\ud800", "edge-2", "edge-3"):
+        with pytest.raises(WarpwatchError, match="operator role"):
+            viewer.request_captures(host)
+    last, first = fleet.client.audit(who="eager")
+    assert (first.host, last.host) == ("edge-?", "edge-2") and "left out" in last.detail
 
 
 @pytest.mark.parametrize(
@@ -283,3 +301,10 @@ def test_the_client_has_every_field_of_the_api():
         assert {field.name for field in fields(getattr(capture_models, model.__name__))} == set(
             model.model_fields
         )
+
+
+def test_an_enrolled_host_can_read_the_collectors_clock(fleet):
+    state = fleet.folder / f"host-{len(fleet.hosts)}"
+    fleet.host()
+    offset_s = asyncio.run(clock_offset_s(AgentSettings(collector=fleet.grpc, state=state)))
+    assert offset_s == pytest.approx(0, abs=0.002)

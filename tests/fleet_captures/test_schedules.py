@@ -89,6 +89,28 @@ def test_a_run_is_spread_out_and_is_not_repeated_after_a_crash(fleet):
     assert fleet.client.schedules()[0].next_run == schedule.next_run + 24 * HOUR
 
 
+def test_a_refused_capture_is_asked_for_once_more_when_its_host_invites_that(fleet):
+    host, stranger = fleet.host(), fleet.host(workloads=())
+    fleet.client.add_schedule("again", every_s=3600, jitter_s=0, host=host.name, seconds=2)
+
+    def invite(request, by=host):
+        by.report(request, "refused", cause="may_deadlock", worth_repeating=True)
+        return len(fleet.client.captures(schedule="again"))
+
+    first = host.told("request")
+    host.report(first, "refused", cause="may_deadlock")
+    assert [invite(first, by=stranger), invite(first), invite(first)] == [1, 2, 2]
+    second = host.told("request")
+    assert (second.workload, second.seconds, second.automatic) == ("detector", 2, True)
+    assert fleet.client.audit(capture=second.id)[0].who.startswith("schedule again")
+
+    fleet.client.pause_schedule("again")
+    assert invite(second) == 2
+    fleet.client.resume_schedule("again")
+    fleet.captures.schedules.run_due(now() + HOUR)
+    assert invite(second) == 3  # the later run's own, and no repeat
+
+
 def test_the_commands(fleet, command):
     fleet.host(workloads=(), schedules=[pb.HostCaptureSchedule(name="own", every_s=21_600, seconds=1)])
     assert "every 90m" in command("schedules", "add", "s", "--every", "90m", "-l", "site=z,rack=1").stdout

@@ -5,6 +5,7 @@ import hashlib
 import os
 import secrets
 import subprocess
+import time
 import zlib
 from contextlib import aclosing, contextmanager, suppress
 
@@ -31,7 +32,7 @@ class Desk(capture_pb2_grpc.CapturesServicer):
     def __init__(self, folder):
         self.folder, self.heard, self.reports, self.offer = folder, [], {}, None
         self.online, self.before_chunk, self.chunks, self.complete = True, None, [], set()
-        self._outbox = None
+        self._outbox, self.behind_s = None, 0
 
     def send(self, **body):
         outbox = until(lambda: self._outbox, "the host's stream")
@@ -91,6 +92,11 @@ class Desk(capture_pb2_grpc.CapturesServicer):
                 report = self.reports[message.report.request.id] = message.report
                 receipt = pb.CaptureReceipt(id=report.request.id, revision=report.revision)
                 outbox.put_nowait(pb.CaptureDownlink(receipt=receipt))
+
+    async def ReadClock(self, request, context):
+        if self.behind_s is None:
+            await context.abort(grpc.StatusCode.UNIMPLEMENTED, "as in the first release")
+        return pb.ClockReading(time_ms=int((time.time() - self.behind_s) * 1000))
 
     async def Upload(self, chunk, context):
         if chunk.id not in self.reports:

@@ -82,6 +82,15 @@ class Journal:
     def in_state(self, *states: int) -> list[Entry]:
         return [entry for entry in self.entries.values() if entry.report.state in states]
 
+    def of(self, workload: str, user: str) -> list[Entry]:
+        """One workload's captures, the oldest first."""
+        same = (workload, user)
+        return [e for e in self.entries.values() if (e.report.request.workload, e.report.user) == same]
+
+    def hot_kernels(self, workload: str, user: str) -> list[str]:
+        """The longest kernels of its latest trace."""
+        return next((e.hot_kernels for e in reversed(self.of(workload, user)) if e.hot_kernels), [])
+
     def add(self, request: pb.CaptureRequest, *, host_scheduled: bool = False) -> Entry:
         """A new entry, which `update` then gives its first state."""
         self._make_room()

@@ -14,15 +14,17 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 from warpwatch_agent.capture import wire
-from warpwatch_agent.capture.deadline import within
 from warpwatch_agent.capture.exchange import Gone, Line
 from warpwatch_agent.capture.processes import Credentials, Process, peer_credentials
+from warpwatch_agent.tasks import within
 from warpwatch_agent.workload import MAX_NAME_CHARS
 from warpwatch_proto.limits import wire_text
 
 MAX_PER_USER = 64
 MAX_PROGRAMS = 256
 _GREETING_S = 10
+
+Answerer = Callable[[Credentials, wire.Message], wire.Message]
 
 
 class Registration:
@@ -83,8 +85,9 @@ class Registration:
 
 
 class Registry:
-    def __init__(self, tool: str) -> None:
-        self._tool = tool
+    def __init__(self, tool: str, answer: Answerer | None = None) -> None:
+        """`answer` is for a sidecar that asks how to start its program."""
+        self._tool, self._answer = tool, answer
         self._connections: Counter[int] = Counter()
         self._tasks: set[asyncio.Task[None]] = set()
         self.programs: list[Registration] = []
@@ -114,6 +117,8 @@ class Registry:
         try:
             with suppress(Gone, asyncio.TimeoutError):
                 greeting = await within(_GREETING_S, line.receive())
+                if greeting["kind"] == "ask" and self._answer:
+                    line.writer.write(wire.encode("answer", **self._answer(peer, greeting)))
                 if greeting["kind"] != "register":
                     return
                 program = Registration(line, peer, greeting)

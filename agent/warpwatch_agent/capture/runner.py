@@ -18,6 +18,7 @@ from warpwatch_agent.capture.journal import (
     CANCELLED,
     OPEN_STATES,
     QUEUED,
+    REFUSED,
     RUNNING,
     UPLOADING,
     VALID_ID,
@@ -105,6 +106,13 @@ class Runner:
             return False
         return not self.guard.refusal(choice.target, self._earlier(choice))
 
+    def invite_repeats(self) -> None:
+        """Tell the collector, once each, of its requests that are now worth repeating."""
+        for entry in self._journal.in_state(REFUSED):
+            report = entry.report
+            if not (report.host_scheduled or report.worth_repeating) and self.worth_repeating(entry.id):
+                self._journal.update(entry, worth_repeating=True)
+
     async def run(self) -> NoReturn:
         while True:
             self._news.clear()
@@ -179,9 +187,7 @@ class Runner:
         return wait_s
 
     def _earlier(self, choice: Choice) -> list[Entry]:
-        same = (choice.target.workload, user_name(choice.target.uid))
-        entries = self._journal.entries.values()
-        return [entry for entry in entries if (entry.report.request.workload, entry.report.user) == same]
+        return self._journal.of(choice.target.workload, user_name(choice.target.uid))
 
     async def _capture(self, entry: Entry, choice: Choice) -> None:
         target, request, scratch = choice.target, entry.report.request, disk.name_scratch()
@@ -225,7 +231,7 @@ class Runner:
             if self._close_window(entry):
                 journal.update(entry, message="Writing the report.")
 
-        hot = next((e.hot_kernels for e in reversed(self._earlier(choice)) if e.hot_kernels), [])
+        hot = journal.hot_kernels(choice.target.workload, user_name(choice.target.uid))
         max_bytes = disk.make_room(journal, policy.disk_budget_mib * MIB, folder)
         return Order(
             choice.target,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from warpwatch_agent.capture.journal import QUEUED, RUNNING, Journal
+from warpwatch_agent.capture.launch_filters import LaunchFilters
 from warpwatch_agent.capture.policy import PolicyFile
 from warpwatch_agent.capture.rundir import prepare_run_dir
 from warpwatch_agent.capture.runner import Runner
@@ -38,8 +39,9 @@ class CaptureService:
     ) -> None:
         self._run_dir = run_dir
         self._policy_file = PolicyFile(state_dir, policy_path)
-        self._targets = Targets(tools or make_tools(), self._policy_file)
         self._journal = Journal(state_dir)
+        filters = LaunchFilters(self._policy_file, self._journal)
+        self._targets = Targets(tools or make_tools(filters.answer), self._policy_file)
         self._runner = Runner(self._journal, self._targets)
         self._uploads = Uploads(self._journal, self._policy_file)
         self._offer = self._targets.offer()
@@ -107,6 +109,7 @@ class CaptureService:
             history = (entry.report for entry in self._journal.entries.values())
             for request in timetable.due(time.time(), file.policy, self._offer.targets, history):
                 self._submit_scheduled(request)
+            self._runner.invite_repeats()
             wait_s = min(_POLICY_POLL_S, timetable.soonest_s() - time.time())
             alarm = asyncio.get_running_loop().call_later(wait_s, self._wake.set)
             await self._wake.wait()

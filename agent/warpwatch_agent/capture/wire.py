@@ -5,6 +5,8 @@ A message is one line of JSON with a `kind`. The agent sends one `capture`. The 
 bytes, so the agent never opens a path that another user controls. The agent calls a capture off by
 closing its end, which is also what its death looks like.
 
+Before it starts a program, a sidecar may connect only to send one `ask`. It gets one `answer`, or none.
+
 A program may outlive an upgrade of the agent: fields can be added, and both sides ignore unknown ones.
 """
 

@@ -12,7 +12,7 @@ import socket
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -23,16 +23,23 @@ from warpwatch_agent.capture.owner.caller import CalledOff, Caller
 from warpwatch_agent.capture.owner.launch import Wish
 from warpwatch_agent.capture.owner.ncu import NcuSession
 from warpwatch_agent.capture.owner.nsys import NsysSession
+from warpwatch_agent.capture.policy import PolicyFile
 from warpwatch_agent.capture.processes import Process, find_process, is_running, peer_credentials
 from warpwatch_agent.workload import WORKLOAD_VARIABLE
+from warpwatch_proto.folders import default_folder
 
 _TICK_S = 0.5
 _REDIAL_S = 0.2
+_ANSWER_S = 2  # the longest that a hung agent delays a program's start
 
 
 class Sidecar:
     def __init__(self, wish: Wish, target: Process, run_dirs: list[Path], folder: Path) -> None:
         self._wish = wish
+        self._names = {
+            "workload": wish.workload or os.environ.get(WORKLOAD_VARIABLE, ""),
+            "program": wish.program,
+        }
         self._target = target
         self._run_dirs = run_dirs
         self._folder = folder
@@ -46,10 +53,8 @@ class Sidecar:
         if isinstance(session, NsysSession):
             variables, launcher = stack.enter_context(session.launched()), []
         else:
-            variables, launcher = (
-                session.variables(),
-                session.launcher(wish.preset, wish.kernels, wish.nvtx_range),
-            )
+            kernels = wish.kernels if wish.kernels or wish.nvtx_range else self._hosts_filter()
+            variables, launcher = session.variables(), session.launcher(wish.preset, kernels, wish.nvtx_range)
         return wire.encode(
             "ready", variables=variables, launcher=launcher, pid_file=str(self._folder / "pid")
         )
@@ -73,35 +78,36 @@ class Sidecar:
         return not self._stopping and is_running(self._target)
 
     def _register(self) -> None:
+        for path in self._sockets():
+            if path not in self._agents:
+                with suppress(OSError, CalledOff), ExitStack() as on_failure:
+                    agent = Caller(on_failure.enter_context(_dial(path)))
+                    agent.send(
+                        "register",
+                        version=wire.VERSION,
+                        **self._names,
+                        preset=self._wish.preset,
+                        pid=self._target.inner_pid,
+                        start_ticks=self._target.start_ticks,
+                    )
+                    on_failure.pop_all()
+                    self._agents[path] = agent
+
+    def _hosts_filter(self) -> str | None:
+        """What an agent says to measure. With none to ask, as at boot, what the system's policy says."""
+        for path in self._sockets():
+            with suppress(OSError, CalledOff), _dial(path) as connection:
+                agent = Caller(connection)
+                connection.settimeout(_ANSWER_S)
+                agent.send("ask", **self._names)
+                kernels = agent.receive().get("kernels")
+                return kernels if isinstance(kernels, str) else None
+        return PolicyFile(default_folder("agent"), None).policy.ncu.kernels
+
+    def _sockets(self) -> Iterator[Path]:
         for folder in self._run_dirs:
             with suppress(OSError):
-                for path in set(folder.glob(f"{self._wish.tool}-*.sock")) - self._agents.keys():
-                    with suppress(OSError, CalledOff):
-                        self._agents[path] = self._dial(path)
-
-    def _dial(self, path: Path) -> Caller:
-        with ExitStack() as on_failure:
-            connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
-            connection.settimeout(1)
-            folder = os.open(path.parent, os.O_PATH)
-            try:
-                connection.connect(f"/proc/self/fd/{folder}/{path.name}")  # an address holds only 107 bytes
-            finally:
-                os.close(folder)
-            if not _may_capture(peer_credentials(connection).uid):
-                raise CalledOff
-            agent = Caller(connection)
-            agent.send(
-                "register",
-                version=wire.VERSION,
-                workload=self._wish.workload or os.environ.get(WORKLOAD_VARIABLE, ""),
-                program=self._wish.program,
-                preset=self._wish.preset,
-                pid=self._target.inner_pid,
-                start_ticks=self._target.start_ticks,
-            )
-            on_failure.pop_all()
-            return agent
+                yield from sorted(folder.glob(f"{self._wish.tool}-*.sock"))
 
     def _answer(self, agent: Caller) -> None:
         order, session = agent.receive(), self._session
@@ -126,6 +132,21 @@ class Sidecar:
             program.check_room(self._folder)
             if not self._is_wanted():
                 raise target_exited()
+
+
+def _dial(path: Path) -> socket.socket:
+    with ExitStack() as on_failure:
+        connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+        connection.settimeout(1)
+        folder = os.open(path.parent, os.O_PATH)
+        try:
+            connection.connect(f"/proc/self/fd/{folder}/{path.name}")  # an address holds only 107 bytes
+        finally:
+            os.close(folder)
+        if not _may_capture(peer_credentials(connection).uid):
+            raise CalledOff
+        on_failure.pop_all()
+        return connection
 
 
 def _may_capture(uid: int) -> bool:

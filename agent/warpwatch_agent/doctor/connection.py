@@ -1,4 +1,7 @@
-"""Whether the collector can be reached, and accepts this host."""
+"""Whether the collector can be reached and accepts this host, and what time it has."""
+
+import time
+from contextlib import suppress
 
 import grpc
 
@@ -26,6 +29,25 @@ async def connection(settings: AgentSettings) -> Check:
     statuses = {check.status for check in checks}
     detail = " ".join(check.detail for check in checks)
     return Check("connection", "warning" if len(statuses) > 1 else checks[0].status, detail)
+
+
+async def clock_offset_s(settings: AgentSettings) -> float | None:
+    """How far this host's clock is ahead of a collector's, at the least. None if none says."""
+    with suppress(WarpwatchError, OSError):
+        if identity := Identity.load(settings.state):
+            for collector in addresses(settings.collector):
+                with suppress(grpc.aio.AioRpcError):  # also from a collector too old to be asked
+                    return await _offset_s(collector, identity)
+    return None
+
+
+async def _offset_s(collector: str, identity: Identity) -> float:
+    async with Link(collector, identity).channel as channel:
+        read = capture_pb2_grpc.CapturesStub(channel).ReadClock
+        before_s = time.time()
+        theirs_s: float = (await read(capture_pb2.ClockRequest(), timeout=_PATIENCE_S)).time_ms / 1000
+        # It was read at some time during the call, so a slow line is never taken for a wrong clock.
+        return min(max(theirs_s, before_s), time.time()) - theirs_s
 
 
 async def _try(collector: str, identity: Identity) -> Check:

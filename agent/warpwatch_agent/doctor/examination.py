@@ -9,7 +9,7 @@ from warpwatch_agent.capture.rundir import default_run_dir
 from warpwatch_agent.capture.tools.available import make_tools
 from warpwatch_agent.doctor import host
 from warpwatch_agent.doctor.check import Check
-from warpwatch_agent.doctor.connection import connection
+from warpwatch_agent.doctor.connection import clock_offset_s, connection
 from warpwatch_agent.doctor.self_test import self_test
 from warpwatch_agent.doctor.tools import tools
 from warpwatch_agent.settings import AgentSettings
@@ -19,9 +19,10 @@ def examine(settings: AgentSettings) -> Iterator[Check]:
     yield host.driver()
     yield from host.permissions(settings.state, settings.run_dir or default_run_dir())
     yield from tools()
-    yield host.clock()
+    reach = asyncio.run(connection(settings))
+    yield host.clock(None if reach.status == "problem" else asyncio.run(clock_offset_s(settings)))
     yield host.policy(PolicyFile(settings.state, settings.policy))
-    yield asyncio.run(connection(settings))
+    yield reach
 
 
 def self_tests(earlier: Sequence[Check], warpwatch: Sequence[str]) -> Iterator[Check]:

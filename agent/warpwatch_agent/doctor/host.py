@@ -20,6 +20,7 @@ from warpwatch_proto.errors import WarpwatchError
 _TIME_ERROR = 5  # adjtimex's word for a clock that nothing keeps in step
 _PATIENT_INTERVAL_S = 5
 _READS = 3
+_MAX_OFFSET_S = 1  # one sample, and the shortest usual window
 
 
 def driver(root: Path = Path("/")) -> Check:
@@ -84,13 +85,18 @@ def _can_make(folder: Path) -> bool:
     return os.path.isdir(nearest) and os.access(nearest, os.W_OK)
 
 
-def clock() -> Check:
+def clock(offset_s: float | None = None) -> Check:
+    """`offset_s` is how far it is ahead of the collector's, if that is known."""
     state = ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512))  # all zeros: it only reads
     now = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())
+    remedy = "Hosts are compared by their clocks: run 'timedatectl set-ntp true'"
+    if offset_s is not None and abs(offset_s) > _MAX_OFFSET_S:
+        gap = f"{abs(offset_s):,.1f} s {'ahead of' if offset_s > 0 else 'behind'} the collector's"
+        return Check("clock", "warning", f"{now}, {gap}. {remedy} here and on the collector.")
+    compared = "Not compared with the collector's." if offset_s is None else "It agrees with the collector's."
     if 0 <= state < _TIME_ERROR:
-        return Check("clock", "ok", f"{now}, synchronised.")
-    remedy = "Hosts are compared by their clocks: run 'timedatectl set-ntp true'."
-    return Check("clock", "warning", f"{now}, not known to be synchronised. {remedy}")
+        return Check("clock", "ok", f"{now}, synchronised. {compared}")
+    return Check("clock", "warning", f"{now}, not known to be synchronised. {compared} {remedy}.")
 
 
 def policy(file: PolicyFile) -> Check:

@@ -25,9 +25,10 @@ _EXIT_S = 30
 async def self_test(tool: Tool, warpwatch: Sequence[str], program: Sequence[str]) -> Check:
     """`warpwatch` is the command itself. It needs no agent, and leaves a running one alone."""
     name = f"self-test {tool.name}"
+    any_kernel = ["--kernels", ".*"] if tool.name == "ncu" else []  # whatever the host's policy names
     with tempfile.TemporaryDirectory(prefix="warpwatch-doctor-") as folder:
         process = await asyncio.create_subprocess_exec(
-            *(*warpwatch, "run", "--tool", tool.name, "--name", _WORKLOAD, "--", *program),
+            *(*warpwatch, "run", "--tool", tool.name, *any_kernel, "--name", _WORKLOAD, "--", *program),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,

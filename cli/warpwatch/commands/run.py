@@ -11,7 +11,7 @@ import click
 from warpwatch_agent.capture import presets
 from warpwatch_agent.capture.owner.launch import Wish, bare, prepare
 from warpwatch_agent.capture.owner.relay import run_under
-from warpwatch_agent.workload import MAX_NAME_CHARS
+from warpwatch_agent.workload import MAX_NAME_CHARS, command_name
 from warpwatch_proto.config import suggestion
 from warpwatch_proto.errors import InputError, WarpwatchError
 from warpwatch_proto.text import printable
@@ -23,7 +23,7 @@ _PRESETS = {"nsys": tuple(presets.NSYS), "ncu": tuple(presets.NCU)}
 @click.option("--name", metavar="WORKLOAD", help="What to call it, the same on every host.")
 @click.option("--tool", type=click.Choice(["probe", "nsys", "ncu"]), default="probe", show_default=True)
 @click.option("--preset", help="nsys: full, light or nodes. ncu: basic, detailed or full.")
-@click.option("--kernels", metavar="REGEX", help="ncu: measure only these kernels.")
+@click.option("--kernels", metavar="REGEX", help="ncu: these kernels, not the policy's or latest trace's.")
 @click.option("--nvtx-range", metavar="NAME", help="ncu: measure only inside this NVTX range.")
 @click.option("--print-env", is_flag=True, help="Print the variables for a unit, Dockerfile or pod instead.")
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
@@ -46,7 +46,7 @@ def command(
         raise click.UsageError("--kernels and --nvtx-range go with --tool ncu.")
     if preset == "range" and tool == "ncu":
         raise click.UsageError("ncu cannot switch range replay on and off. Make it a job of the policy.")
-    wish = Wish(tool, Path(argv[0]).name if argv else "", name, _preset(tool, preset), kernels, nvtx_range)
+    wish = Wish(tool, command_name(argv) if argv else "", name, _preset(tool, preset), kernels, nvtx_range)
     if print_env:
         _print_env(wish, argv)
         return

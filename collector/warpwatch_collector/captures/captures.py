@@ -75,7 +75,7 @@ class Captures:
         self._targeting = Targeting(core.fleet, self.offers)
         self._dispatch = Dispatch(ledger, self.offers, settings.max_at_once)
         self.schedules = Schedules(database, ledger, self.offers, self._targeting, self.audit)
-        reports = HostReports(ledger, self.audit, self.max_file_bytes)
+        reports = HostReports(ledger, self.audit, self.max_file_bytes, self.schedules.repeat)
         uploads = Uploads(ledger, self._files, self.max_file_bytes)
         self._service = CapturesService(
             core.members, self._changes, self.offers, self._dispatch, reports, uploads

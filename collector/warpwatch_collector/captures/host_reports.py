@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from datetime import timedelta
 
 from warpwatch_collector.captures.audit import Audit
@@ -28,8 +29,15 @@ _STATES: dict[int, State] = {
 
 
 class HostReports:
-    def __init__(self, ledger: Ledger, audit: Audit, max_file_bytes: int) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        audit: Audit,
+        max_file_bytes: int,
+        repeat: Callable[[str, str], None] = lambda host, capture_id: None,
+    ) -> None:
         self._ledger, self._audit, self._max_file_bytes = ledger, audit, max_file_bytes
+        self._repeat = repeat
 
     def take(self, host: str, report: pb.CaptureReport) -> None:
         with self._ledger.lock:
@@ -38,6 +46,8 @@ class HostReports:
                 log.warning("Ignored a report from %s on the capture %r.", host, report.request.id[:64])
             elif report.revision > entry.host_revision and entry.state not in ("analysing", "done"):
                 self._ledger.put([self._updated(entry, report)])
+        if report.worth_repeating:  # outside the ledger's lock, which schedules take after their own
+            self._repeat(host, report.request.id)
 
     def take_refusal(self, host: str, refusal: pb.RawReportRefusal) -> None:
         with self._ledger.lock:

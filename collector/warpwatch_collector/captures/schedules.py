@@ -24,6 +24,7 @@ _USUAL_JITTER = 0.1  # of the period
 _LONGEST_USUAL_JITTER_S = 900
 _QUEUE_S = (60, 6 * 3600)  # a capture may wait for one period, within these bounds
 _RECONNECT_S = 30
+_REPEAT_PATIENCE = timedelta(minutes=10)
 
 
 class ScheduleRequest(Subject, frozen=True):
@@ -110,6 +111,20 @@ class Schedules:
                 if not schedule.paused and schedule.next_run <= now and not too_soon:
                     self._run(schedule, now)
 
+    def repeat(self, host: str, capture_id: str) -> None:
+        """Ask again for a capture that its host refused and now would not, unless a later run has come."""
+        with self._records.lock:
+            refused = self._ledger.find(capture_id)
+            if not refused or (refused.host, refused.origin, refused.state) != (host, "schedule", "refused"):
+                return
+            schedule = self._records.get(refused.schedule or "")
+            if not schedule or schedule.paused or not schedule.last_run:
+                return
+            id = _derived_id(refused.id)  # the host may say it twice
+            if refused.created >= schedule.last_run and not self._ledger.find(id):
+                entry = _draft(schedule, host, refused.group, refused.workload)
+                self._queue(schedule, [entry.but(id=id, expires=now() + _REPEAT_PATIENCE)])
+
     def _run(self, schedule: Schedule, now: datetime) -> None:
         following = next_run(schedule, schedule.next_run, now)
         period_s = schedule.every_s or (next_run(schedule, following, following) - following).total_seconds()
@@ -117,16 +132,13 @@ class Schedules:
         jitter_s = min(period_s * _USUAL_JITTER, _LONGEST_USUAL_JITTER_S) if jitter_s is None else jitter_s
         patience = timedelta(seconds=min(max(period_s, _QUEUE_S[0]), _QUEUE_S[1]))
         # The run's name follows from its time, so a crash before it is noted does not repeat it.
-        group = hashlib.sha256(
-            f"{schedule.name} {schedule.created} {schedule.next_run}".encode()
-        ).hexdigest()[:12]
+        group = _derived_id(f"{schedule.name} {schedule.created} {schedule.next_run}")
         if not (entries := self._ledger.group(group)):
             for i, entry in enumerate(self._drafts(schedule, group)):
                 start = now + timedelta(seconds=random.uniform(0, jitter_s))
                 created = now + timedelta(milliseconds=i)
                 entries.append(entry.but(created=created, not_before=start, expires=start + patience))
-            self._audit.note_captures(_who(schedule), "capture", entries)
-            self._ledger.put(entries)
+            self._queue(schedule, entries)
         ran = {"next_run": following, "last_run": now, "last_captures": len(entries)}
         self._records.put(schedule.name, schedule.model_copy(update=ran))
 
@@ -140,8 +152,11 @@ class Schedules:
         for host in targeting.some([host for host in workloads if workloads[host]], schedule.max_hosts):
             for workload in sorted(workloads[host]):
                 if (host, workload) not in behind and (host, None) not in behind:
-                    entry = targeting.draft(schedule, host, group, _who(schedule), "schedule")
-                    yield entry.but(schedule=schedule.name, workload=None if schedule.job else workload)
+                    yield _draft(schedule, host, group, workload)
+
+    def _queue(self, schedule: Schedule, entries: list[Entry]) -> None:
+        self._audit.note_captures(_who(schedule), "capture", entries)
+        self._ledger.put(entries)
 
     def _withdraw(self, name: str, by: str) -> None:
         with self._ledger.lock:
@@ -180,6 +195,15 @@ def next_run(schedule: ScheduleRequest, last: datetime, now: datetime) -> dateti
         raise InputError(
             f'The cron expression {cron!r} is wrong: {reason}. Write it like "0 3 * * *".'
         ) from error
+
+
+def _draft(schedule: Schedule, host: str, group: str, workload: str | None) -> Entry:
+    entry = targeting.draft(schedule, host, group, _who(schedule), "schedule")
+    return entry.but(schedule=schedule.name, workload=None if schedule.job else workload)
+
+
+def _derived_id(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _who(schedule: Schedule) -> str:

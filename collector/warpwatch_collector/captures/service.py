@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -67,6 +68,10 @@ class CapturesService(capture_pb2_grpc.CapturesServicer):
     async def Upload(self, chunk: pb.UploadChunk, context: Context) -> pb.UploadProgress:
         member = await self._members.caller(context)
         return await _off_loop(self._upload_threads, context, lambda: self._uploads.take(member.host, chunk))
+
+    async def ReadClock(self, request: pb.ClockRequest, context: Context) -> pb.ClockReading:
+        await self._members.caller(context)
+        return pb.ClockReading(time_ms=time.time_ns() // 10**6)
 
     def close(self) -> None:
         for threads in (self._report_threads, self._upload_threads):

@@ -90,6 +90,41 @@ UPLOAD_KIND_RAW_REPORT: UploadKind.ValueType  # 3
 Global___UploadKind: _TypeAlias = UploadKind  # noqa: Y015
 
 @_typing.final
+class ClockRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClockRequest: _TypeAlias = ClockRequest  # noqa: Y015
+
+@_typing.final
+class ClockReading(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_MS_FIELD_NUMBER: _builtins.int
+    time_ms: _builtins.int
+    """In milliseconds since the Unix epoch."""
+    def __init__(
+        self,
+        *,
+        time_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["time_ms", b"time_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClockReading: _TypeAlias = ClockReading  # noqa: Y015
+
+@_typing.final
 class CaptureUplink(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -440,6 +475,7 @@ class CaptureReport(_message.Message):
     RAW_REPORT_BYTES_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     HOST_SCHEDULED_FIELD_NUMBER: _builtins.int
+    WORTH_REPEATING_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     """Counts up from 1. A report replaces those with lower revisions, some of which may never be sent."""
     state: Global___HostCaptureState.ValueType
@@ -462,6 +498,8 @@ class CaptureReport(_message.Message):
     """The size of the raw report that the host keeps, or 0 if there is none."""
     host_scheduled: _builtins.bool
     """Set when the host's own schedule started it."""
+    worth_repeating: _builtins.bool
+    """Set in a later revision of a "may_deadlock" refusal, once the host would take the same request."""
     @_builtins.property
     def request(self) -> Global___CaptureRequest:
         """The request, with the tool, workload, preset and seconds that the host chose filled in."""
@@ -496,10 +534,11 @@ class CaptureReport(_message.Message):
         raw_report_bytes: _builtins.int = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         host_scheduled: _builtins.bool = ...,
+        worth_repeating: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "created_ms", b"created_ms", "gpu_uuids", b"gpu_uuids", "host_scheduled", b"host_scheduled", "message", b"message", "raw_report_bytes", b"raw_report_bytes", "request", b"request", "result", b"result", "revision", b"revision", "state", b"state", "updated_ms", b"updated_ms", "user", b"user", "warnings", b"warnings", "window_end_ms", b"window_end_ms", "window_start_ms", b"window_start_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "created_ms", b"created_ms", "gpu_uuids", b"gpu_uuids", "host_scheduled", b"host_scheduled", "message", b"message", "raw_report_bytes", b"raw_report_bytes", "request", b"request", "result", b"result", "revision", b"revision", "state", b"state", "updated_ms", b"updated_ms", "user", b"user", "warnings", b"warnings", "window_end_ms", b"window_end_ms", "window_start_ms", b"window_start_ms", "worth_repeating", b"worth_repeating"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

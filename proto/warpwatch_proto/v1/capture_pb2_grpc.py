@@ -44,6 +44,11 @@ class CapturesStub:
                 request_serializer=warpwatch__proto_dot_v1_dot_capture__pb2.UploadChunk.SerializeToString,
                 response_deserializer=warpwatch__proto_dot_v1_dot_capture__pb2.UploadProgress.FromString,
                 _registered_method=True)
+        self.ReadClock = channel.unary_unary(
+                '/warpwatch.v1.Captures/ReadClock',
+                request_serializer=warpwatch__proto_dot_v1_dot_capture__pb2.ClockRequest.SerializeToString,
+                response_deserializer=warpwatch__proto_dot_v1_dot_capture__pb2.ClockReading.FromString,
+                _registered_method=True)
 
 
 class CapturesServicer:
@@ -72,6 +77,13 @@ class CapturesServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadClock(self, request, context):
+        """Reads the collector's clock, since a capture's window is by the host's. It changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CapturesServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -84,6 +96,11 @@ def add_CapturesServicer_to_server(servicer, server):
                     servicer.Upload,
                     request_deserializer=warpwatch__proto_dot_v1_dot_capture__pb2.UploadChunk.FromString,
                     response_serializer=warpwatch__proto_dot_v1_dot_capture__pb2.UploadProgress.SerializeToString,
+            ),
+            'ReadClock': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadClock,
+                    request_deserializer=warpwatch__proto_dot_v1_dot_capture__pb2.ClockRequest.FromString,
+                    response_serializer=warpwatch__proto_dot_v1_dot_capture__pb2.ClockReading.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -140,6 +157,33 @@ class Captures:
             '/warpwatch.v1.Captures/Upload',
             warpwatch__proto_dot_v1_dot_capture__pb2.UploadChunk.SerializeToString,
             warpwatch__proto_dot_v1_dot_capture__pb2.UploadProgress.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadClock(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/warpwatch.v1.Captures/ReadClock',
+            warpwatch__proto_dot_v1_dot_capture__pb2.ClockRequest.SerializeToString,
+            warpwatch__proto_dot_v1_dot_capture__pb2.ClockReading.FromString,
             options,
             channel_credentials,
             insecure,

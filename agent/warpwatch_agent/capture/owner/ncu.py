@@ -71,15 +71,17 @@ class Ncu:
         return last_id + 1
 
 
-def why_no_results(output: str) -> CaptureFailure:
+def why_no_results(output: str, kernels: str | None = None) -> CaptureFailure:
+    """`kernels` is the filter that a running program was started with."""
     if known := program.known_failure("ncu", output):
         return known
     if "==ERROR==" in output:
         return program.explain("ncu", output)
+    fixed = f" To change the filter, start it with --kernels. It has: {kernels}" if kernels else ""
     return CaptureFailure(
         "no_cuda_events",
         "ncu met no kernel or range that its filter matches. Check the kernel filter and the NVTX range, "
-        "or capture while the program is busy.",
+        f"or capture while the program is busy.{fixed}",
         output,
     )
 
@@ -99,6 +101,7 @@ class NcuSession:
         self._switch.touch()
         os.utime(self._switch, (0, 0))
         self._next_id = 0
+        self._kernels: str | None = None
 
     def variables(self) -> dict[str, str]:
         preload = f"{os.environ.get('LD_PRELOAD', '')}:{SWITCH_LIBRARY}".lstrip(":")
@@ -106,6 +109,7 @@ class NcuSession:
 
     def launcher(self, preset: str, kernels: str | None, nvtx_range: str | None) -> list[str]:
         """What goes before the program's own command line."""
+        self._kernels = kernels
         launcher = [
             *self._ncu.command(preset, kernels, nvtx_range, clocks="none"),
             "--profile-from-start=off",
@@ -134,7 +138,7 @@ class NcuSession:
                 os.utime(self._switch, (0, 0))
             self._settle(pause)
         if not (_RESULT.search(ncu.printed(offset)) and ncu.report.exists()):
-            raise why_no_results(ncu.printed())
+            raise why_no_results(ncu.printed(), self._kernels)
         with tempfile.TemporaryDirectory(dir=ncu.folder) as name:
             # ncu goes on appending to its report for as long as the program runs.
             snapshot = Path(shutil.copy(ncu.report, name))

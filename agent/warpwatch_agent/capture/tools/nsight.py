@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from warpwatch_agent.capture import wire
-from warpwatch_agent.capture.deadline import within
 from warpwatch_agent.capture.exchange import Gone, Line, child
 from warpwatch_agent.capture.failure import CaptureFailure, target_exited
 from warpwatch_agent.capture.processes import Process, lineage
-from warpwatch_agent.capture.registry import Registration, Registry
+from warpwatch_agent.capture.registry import Answerer, Registration, Registry
 from warpwatch_agent.capture.tools.tool import GpuProcess, Order, Recording, Target
+from warpwatch_agent.tasks import within
 
 _REPORT_S = 300  # for the tool to write and export its report
 _JOB_GRACE_S = 60
@@ -23,8 +23,8 @@ class NsightTool:
     data_name: str
     raw_name: str
 
-    def __init__(self) -> None:
-        self._registry = Registry(self.name)
+    def __init__(self, answer: Answerer | None = None) -> None:
+        self._registry = Registry(self.name, answer)
 
     def settings(self, order: Order) -> wire.Message:
         """What the tool is told beyond the preset. It includes `seconds`."""
