@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from warpwatch_analysis.diagnoses import Examination
+from warpwatch_analysis.diagnoses.measures.host import direction_name
 from warpwatch_analysis.trace.columns import Ints, Mask, Spans
+from warpwatch_analysis.trace.intervals import groups
 from warpwatch_analysis.trace.model import Direction, State, ThreadSpans, Trace, pid_and_tid
 
 MAX_DEPTH = 12  # events that nest deeper are left out
@@ -51,7 +53,7 @@ def lay_out(trace: Trace, examination: Examination) -> Layout:
 
 def _gpu_lanes(trace: Trace, examination: Examination, names: _Names) -> Iterator[Lane]:
     ops, idle = trace.gpu_ops(), examination.idle
-    copies = [names.index(f"Copy, {one.name.lower().replace('_', ' ')}", "copy") for one in Direction]
+    copies = [names.index(f"Copy, {direction_name(one)}", "copy") for one in Direction]
     op_names = np.concatenate(
         [
             names.of_strings(trace.kernels.name, "kernel"),
@@ -65,12 +67,12 @@ def _gpu_lanes(trace: Trace, examination: Examination, names: _Names) -> Iterato
     ]
     idle_names = np.array(labels, np.int32)[idle.label]
     several_processes = len(np.unique(ops.pid)) > 1
-    for device, on_device in _rows_by(ops.device).items():
+    for device, on_device in groups(ops.device).items():
         group = f"GPU {device} {trace.device(device).name}".strip()
         yield from _stacked(group, "Idle, by cause", idle, idle_names, np.flatnonzero(idle.device == device))
-        for pid, of_process in _rows_by(ops.pid[on_device]).items():
+        for pid, of_process in groups(ops.pid[on_device]).items():
             rows = on_device[of_process]
-            for stream, of_stream in _rows_by(ops.stream[rows]).items():
+            for stream, of_stream in groups(ops.stream[rows]).items():
                 label = "Default stream" if (pid, stream) in trace.default_streams else f"Stream {stream}"
                 label += f", process {pid}" if several_processes else ""
                 yield from _stacked(group, label, ops, op_names, rows[of_stream])
@@ -87,7 +89,7 @@ def _thread_lanes(trace: Trace, names: _Names) -> Iterator[Lane]:
         ("Profiler", "overhead", trace.overhead),
     )
     named = [names.of_strings(table.name, category) for _, category, table in kinds]
-    rows = [_rows_by(table.thread) for _, _, table in kinds]
+    rows = [groups(table.thread) for _, _, table in kinds]
     ranges, calls = rows[:2]
     threads = sorted({*ranges, *calls}, key=lambda thread: (-len(calls.get(thread, ())), thread))
     several_processes = len({pid_and_tid(thread)[0] for thread in threads}) > 1
@@ -98,12 +100,6 @@ def _thread_lanes(trace: Trace, names: _Names) -> Iterator[Lane]:
         for (label, _, table), name, by_thread in zip(kinds, named, rows, strict=True):
             if thread in by_thread:
                 yield from _stacked(group, label, table, name, by_thread[thread])
-
-
-def _rows_by(keys: Ints) -> dict[int, Ints]:
-    order = np.argsort(keys, kind="stable")
-    edges = np.flatnonzero(np.diff(keys[order])) + 1
-    return {int(keys[rows[0]]): rows for rows in np.split(order, edges) if len(rows)}
 
 
 def _stacked(group: str, label: str, table: Spans, names: Ints, rows: Ints) -> Iterator[Lane]:

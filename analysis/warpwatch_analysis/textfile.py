@@ -26,6 +26,10 @@ _COLOUR = re.compile(r"\x1b\[[\d;]{0,32}[mK]")
 _CONTROL = re.compile(r"[\x01-\x07\x0e-\x1a\x1c-\x1f]")
 
 
+class UnknownKindError(InputError):
+    """The file is of no kind that this reader knows, and may be meant for another."""
+
+
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeDecodeError)
     return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
@@ -47,7 +51,7 @@ class TextFile:
         self._texts = self._decode()
         self.head = next(self._texts, "")  # about the first 256 KiB
         if len(_CONTROL.findall(self.head)) > len(self.head) / 50:
-            raise InputError(f"{name} is not a text file. Unpack it, or save it as plain text or CSV.")
+            raise UnknownKindError(f"{name} is not a text file. Unpack it, or save it as plain text or CSV.")
 
     def read(self) -> str:
         return self.head + "".join(self._texts)

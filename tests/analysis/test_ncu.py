@@ -119,6 +119,8 @@ def test_rows_that_ncu_wrapped_wrongly_are_counted(tmp_path):
     report = analyze(saved(tmp_path, text))
     assert len(report.kernels) == 1
     assert "do not line up" in report.warnings[0]
+    appended = analyze(saved(tmp_path, text + text + ncu_details(launch())))
+    assert appended.warnings[0].startswith("2 rows do not line up")
 
 
 @given(cut=st.integers(1, 21_000))

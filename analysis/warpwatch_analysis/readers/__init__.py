@@ -12,6 +12,7 @@ from warpwatch_analysis.readers import (
     ncu_rep,
     ncu_text,
     nsys,
+    nsys_export,
     nsys_report,
     trtexec_json,
     trtexec_log,
@@ -31,7 +32,7 @@ _HEAD_BYTES = 2**14
 
 # By the bytes that a file starts with.
 _BINARY_READERS: tuple[tuple[bytes, Callable[[Path, Progress | None], Recording]], ...] = (
-    (b"SQLite format 3\0", nsys.read),
+    (nsys_export.MAGIC, nsys.read),
     (b"NVIDIA Tegra Profiler Report", nsys_report.read),
     (archive.MAGIC, lambda path, _: archive.load(path)),
     (ncu_rep.MAGIC, lambda path, _: ncu_rep.read(path)),
@@ -85,7 +86,7 @@ def _text_reader(path: Path) -> Callable[[TextFile], Recording] | None:
             for block in file.blocks():
                 text = "\n".join(block) or file.head
                 best = next((at for at in range(best) if _TEXT_READERS[at][0].search(text)), best)
-                if best <= 1:
+                if best <= 1:  # trtexec's JSON can match only at the start, so nothing later could win
                     break
     except InputError:
         if is_text:

@@ -26,16 +26,18 @@ _UNIT_IN_HEADER = re.compile(r"(.+?) \[([^\]]+)\](?: \(.*\))?")  # as Nsight Com
 def read(file: TextFile) -> KernelProfile:
     results = Results(file.name)
     table = None
+    tables: list[_Table] = []
     for number, line in enumerate(file.lines()):
         if " Name" in line and SIGNATURE.match(line):
             start = None if line.lstrip().startswith('"') else _AFTER_OUTPUT.search(line)
             table = _Table(results, number, line[start.start() if start else 0 :])
+            tables.append(table)
         elif table is None or not table.take(line):
             results.note_message(line)
         if table and file.ends_mid_line and table.is_cut(line):
             raise InputError(f"{file.name} is ncu CSV that ends in the middle of a row. Copy it again.")
-    if table and table.skipped:
-        results.warnings.append(f"{table.skipped} rows do not line up with the header, and were left out.")
+    if skipped := sum(each.skipped for each in tables):
+        results.warnings.append(f"{skipped} rows do not line up with the header, and were left out.")
     profile = results.profile()
     if not profile.launches:
         raise InputError(

@@ -12,7 +12,7 @@ import numpy as np
 from warpwatch_analysis.trace.columns import Ints
 from warpwatch_proto.errors import InputError
 
-_SQLITE_MAGIC = b"SQLite format 3\0"
+MAGIC = b"SQLite format 3\0"
 _CHUNK_ROWS = 100_000
 
 
@@ -95,7 +95,7 @@ def _check_header(path: Path) -> None:
         size = path.stat().st_size
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    if not header.startswith(_SQLITE_MAGIC):
+    if not header.startswith(MAGIC):
         what = "not an SQLite file" if header else "empty"
         raise InputError(f"{path.name} is {what}. Give the output of `nsys export --type sqlite REPORT`.")
     page_bytes, pages = struct.unpack_from(">H10xI", header.ljust(100, b"\0"), 16)

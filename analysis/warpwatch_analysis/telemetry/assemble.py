@@ -13,10 +13,10 @@ from warpwatch_analysis.telemetry.draft import Draft
 from warpwatch_analysis.telemetry.model import METRICS, TAGS, Flags, Floats, Names, Telemetry
 from warpwatch_analysis.telemetry.numbering import number_gpus
 from warpwatch_analysis.telemetry.settings import TimeSettings
-from warpwatch_analysis.telemetry.stamps import DAY_MS, Kind, parse_stamps
+from warpwatch_analysis.telemetry.stamps import Kind, parse_stamps
 from warpwatch_analysis.textfile import TextFile
 from warpwatch_proto.errors import InputError
-from warpwatch_proto.limits import MAX_TIME_MS
+from warpwatch_proto.limits import DAY_MS, MAX_TIME_MS
 
 MAX_GPU_INDEX = 1023
 _HOSTS_LISTED = 8

@@ -10,7 +10,8 @@ import numpy as np
 
 from warpwatch_analysis.telemetry.model import Flags, Ints
 from warpwatch_analysis.telemetry.settings import TimeSettings, Zone
-from warpwatch_analysis.telemetry.stamps import DAY_MS, HOUR_MS, Kind
+from warpwatch_analysis.telemetry.stamps import HOUR_MS, Kind
+from warpwatch_proto.limits import DAY_MS
 
 _Y2K_MS = 946_684_800_000
 _PIPE_START_MS = _Y2K_MS  # a pipe has no date of its own

@@ -8,7 +8,7 @@ from warpwatch_analysis.telemetry.draft import Draft
 from warpwatch_analysis.telemetry.model import Telemetry
 from warpwatch_analysis.telemetry.readers import READERS, Reader
 from warpwatch_analysis.telemetry.settings import TimeSettings
-from warpwatch_analysis.textfile import TextFile, open_text
+from warpwatch_analysis.textfile import TextFile, UnknownKindError, open_text
 from warpwatch_proto.errors import InputError
 from warpwatch_proto.log_options import LogOptions
 
@@ -48,10 +48,10 @@ def _reader_for(file: TextFile, columns: str | None) -> Reader:
             f"{file.name} holds nvidia-smi's table, which is for people. Log `nvidia-smi dmon -o DT`."
         )
     if sum(bool(_NUMBER_CELL.search(line)) for line in lines) * 5 >= len(lines):
-        raise InputError(
+        raise UnknownKindError(
             f"{file.name} has no header that warpwatch knows. Name its columns in order, such as {_EXAMPLE}."
         )
-    raise InputError(
+    raise UnknownKindError(
         f"{file.name} is not a telemetry log. "
         "Give the output of tegrastats, nvidia-smi dmon or nvidia-smi --query-gpu, or a telemetry CSV."
     )

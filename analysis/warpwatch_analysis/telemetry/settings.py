@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
-from warpwatch_analysis.telemetry.stamps import DAY_MS, Kind, parse_stamps
+from warpwatch_analysis.telemetry.stamps import Kind, parse_stamps
 from warpwatch_proto.errors import InputError
-from warpwatch_proto.limits import MAX_TIME_MS
+from warpwatch_proto.limits import DAY_MS, MAX_TIME_MS
 from warpwatch_proto.log_options import LogOptions
 
 _UNIT_MS = {"ms": 1, "": 1000, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000}

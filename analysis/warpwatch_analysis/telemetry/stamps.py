@@ -10,9 +10,9 @@ from enum import IntEnum
 import numpy as np
 
 from warpwatch_analysis.telemetry.model import Ints
+from warpwatch_proto.limits import DAY_MS
 
 HOUR_MS = 3_600_000
-DAY_MS = 24 * HOUR_MS
 _EPOCH = date(1970, 1, 1)
 _SPREADSHEET_EPOCH_DAYS = 25569
 _MAX_CHARS = 300

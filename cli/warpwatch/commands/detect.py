@@ -1,5 +1,4 @@
 import dataclasses
-import re
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 _COLUMNS = ("kind", "host", "gpu", "workload", "start", "detected", "end", "summary")
 _WASTE_COLUMNS = ("host", "workload", "idle_gpu_hours", "underused_gpu_hours", "energy_kwh")
 _WASTE_ROWS = 10
-_NOT_RECOGNISED = re.compile("is not a text file|is not a telemetry log|has no header")
 
 
 @click.command("detect")
@@ -67,12 +65,11 @@ def command(file: str, config: Path | None, log: LogOptions, form: Form) -> None
 
 def _read(file: str, log: LogOptions) -> "Telemetry":
     from warpwatch_analysis.telemetry import read_telemetry
+    from warpwatch_analysis.textfile import UnknownKindError
 
     try:
         return read_telemetry(file, log)
-    except InputError as error:
-        if not _NOT_RECOGNISED.search(str(error)):
-            raise
+    except UnknownKindError as error:
         raise InputError(
             f"{error} For a capture, or a file from nsys, ncu or trtexec, use `warpwatch analyze`."
         ) from error
