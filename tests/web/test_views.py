@@ -126,6 +126,14 @@ def test_lists(client):
     assert [agent.name for agent in client.agents() if agent.last_seen] == ["b"]
 
 
+def test_a_workloads_mean_counts_each_gpu_once(client):
+    """Host a has fewer samples than the others, which must not hide how low it is."""
+    (serve, _), (heat, _) = client.workloads(**HOUR_ONE), client.heat_map(**HOUR_ONE).groups
+    assert serve.util_pct == heat.mean == np.mean(list(LEVELS.values()))
+    assert (serve.hosts, serve.power_w) == (4, None)
+    assert client.workloads(model="L4", host="d", **HOUR_ONE)[0].util_pct == LEVELS["d"]
+
+
 @pytest.mark.parametrize(
     "wrong",
     [{"metric": "x) --"}, {"by": "uuid"}, {"since": at(5), "until": at(1)}, {"until": at(0).replace(year=1)}],

@@ -1,7 +1,6 @@
 """Lists: workloads, one workload's replicas, agents, and what there is to filter by."""
 
 from collections import defaultdict
-from typing import Any
 
 from pydantic import BaseModel
 
@@ -55,18 +54,22 @@ class Facets(BaseModel, frozen=True):
 
 
 def workloads(core: Core, selection: Selection) -> list[WorkloadSummary]:
-    """Those on the most GPUs first."""
-    columns = """workload, uniqExact(host, gpu) AS gpus, uniqExact(host) AS hosts,
-        arraySort(groupUniqArrayIf(toString(model), model != '')) AS models"""
-    rest = "AND workload != '' GROUP BY workload ORDER BY gpus DESC, workload"
-    return [WorkloadSummary(**row) for row in _means(core, selection, columns, rest)]
+    """Those on the most GPUs first. Each GPU counts once, however often it is sampled."""
+    means = ", ".join(f"round(avg(s.{name}), 2) AS {name}" for name in Means.model_fields)
+    rows = core.database.select(f"""
+        SELECT workload, count() AS gpus, uniqExact(host) AS hosts,
+            arraySort(groupUniqArray(model)) AS models, {means}
+        FROM ({_gpu_means_sql(core, selection, "workload, host, gpu")}) AS s
+        WHERE workload != '' GROUP BY workload ORDER BY gpus DESC, workload LIMIT {MAX_ROWS} {SETTINGS}""")
+    return [WorkloadSummary(**row) for row in rows.to_pylist()]
 
 
 def replicas(core: Core, selection: Selection) -> list[Replica]:
     """The least used first."""
-    columns = "host, gpu, nullIf(toString(any(t.model)), '') AS model"
-    rest = "GROUP BY host, gpu ORDER BY util_pct, host, gpu"
-    return [Replica(**row) for row in _means(core, selection, columns, rest)]
+    rows = core.database.select(f"""
+        {_gpu_means_sql(core, selection, "host, gpu")}
+        ORDER BY util_pct, host, gpu LIMIT {MAX_ROWS} {SETTINGS}""")
+    return [Replica(**row) for row in rows.to_pylist()]
 
 
 def agents(core: Core) -> list[Agent]:
@@ -100,14 +103,13 @@ def facets(core: Core, period: Period) -> Facets:
     )
 
 
-def _means(core: Core, selection: Selection, columns: str, rest: str) -> list[dict[str, Any]]:
+def _gpu_means_sql(core: Core, selection: Selection, keys: str) -> str:
+    """A row for each value of `keys`, which tell GPUs apart, with its model and its means."""
     axis = selection.axis(core, _POINTS)
     means = []
     for name in Means.model_fields:
         _, total, count = parts_sql(metric := GPU.by_name[name], axis.level)
         means.append(f"round(sum({total}) / nullIf(sum({count}), 0) / {metric.scale}, 2) AS {name}")
-    rows: list[dict[str, Any]] = core.database.select(f"""
-        SELECT {columns}, {", ".join(means)} FROM {axis.table_sql(GPU)}
-        WHERE {axis.during_sql} AND {selection.where_sql(core)} {rest}
-        LIMIT {MAX_ROWS} {SETTINGS}""").to_pylist()
-    return rows
+    return f"""
+        SELECT {keys}, nullIf(toString(max(t.model)), '') AS model, {", ".join(means)}
+        FROM {axis.table_sql(GPU)} WHERE {axis.during_sql} AND {selection.where_sql(core)} GROUP BY {keys}"""
