@@ -1,5 +1,6 @@
 """The HTML report in a real browser, under its own Content-Security-Policy and without a network."""
 
+import re
 import shutil
 
 import pytest
@@ -43,9 +44,10 @@ def test_the_timeline_draws_zooms_and_works_by_keyboard(tmp_path):
         assert zoomed > 2 * drawn_kernel_pixels(page) > 0
 
         page.get_by_role("button", name="Show", exact=True).first.click()
+        expect(status).to_contain_text(re.compile(r"A gap of 2\d.* ms.*mostly cpu_stage: tracker"))
         box = page.locator("canvas").bounding_box()
         page.mouse.move(box["x"] + 150 + (box["width"] - 150) / 2, box["y"] + 60)
-        expect(status).to_contain_text("cpu_stage: tracker", timeout=PATIENCE_MS)
+        expect(status).to_contain_text(re.compile("^cpu_stage: tracker"), timeout=PATIENCE_MS)
     assert (complaints, requests) == ([], [path.as_uri()])
 
 

@@ -44,3 +44,7 @@ def visit(page, route):
 def settled(page):
     page.wait_for_selector("main[aria-busy=false]")
     expect(page.locator(".plot:not(:has(svg))")).to_have_count(0)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).last.click()

@@ -1,43 +1,31 @@
 """A person's way through the demo fleet, in a real browser. Any console error fails a test."""
 
 import re
-from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import settled, tab, visit
-from tests.support.fleet import Service
+from tests.support.browser import press, settled, tab, visit
+from tests.support.demo import Up
 from tests.support.waiting import until
-from warpwatch.client import Client
 
 
 @pytest.fixture(scope="module")
 def demo(browser, tmp_path_factory):
-    log = tmp_path_factory.mktemp("demo") / "up.log"
-    with Service(log, "up", "--demo", "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0") as up:
-        try:
-            url, token = until(lambda: re.search(r"(http\S+)/#token=(\S+)\n", up.output)).groups()
-            client = Client(url, token)
+    with Up(tmp_path_factory.mktemp("demo"), "--demo") as up:
 
-            def diagnosed():
-                found = client.incidents(host="edge-17")
-                return any(each.diagnosis and each.diagnosis.state == "done" for each in found)
+        def diagnosed():
+            found = up.client.incidents(host="edge-17")
+            return any(each.diagnosis and each.diagnosis.state == "done" for each in found)
 
-            until(diagnosed, "the diagnosis of edge-17", 240)
-            yield SimpleNamespace(url=url, token=token, client=client)
-        finally:
-            up.stop()
+        until(diagnosed, "the diagnosis of edge-17", 240)
+        yield up
 
 
 @pytest.fixture
 def page(browser, demo):
     with tab(browser, demo.url, demo.token) as page:
         yield page
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).last.click()
 
 
 def test_three_clicks_lead_from_the_fleet_to_an_idle_gap(page):
@@ -49,6 +37,9 @@ def test_three_clicks_lead_from_the_fleet_to_an_idle_gap(page):
     expect(page.locator(".finding").first).to_contain_text("CPU stage")
     expect(page.locator(".timeline")).to_contain_text("Idle: cpu stage")
     press(page, "Go to the longest gap")
+    chosen = re.compile(r"A gap of 30.* ms.*mostly cpu_stage: tracker \(GPU 0 .*Idle")
+    expect(page.locator(".timeline").get_by_role("status")).to_have_text(chosen)
+    expect(page.get_by_role("application")).to_be_focused()
     page.wait_for_url(window := re.compile(r"ns=(\d+)_(\d+)"))
     start_ns, end_ns = map(int, window.search(page.url).groups())
     assert 30e6 < end_ns - start_ns < 200e6  # of a trace of a second

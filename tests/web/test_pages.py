@@ -7,7 +7,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import settled, tab, visit
+from tests.support.browser import press, settled, tab, visit
 from tests.support.capture_fleet import LocalCollector, pipeline
 from tests.support.paths import DATA
 from tests.support.store import delivery
@@ -35,10 +35,6 @@ def collector(tmp_path_factory):
 def page(browser, collector):
     with tab(browser, collector.url, collector.token("admin")) as page:
         yield page
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).last.click()
 
 
 def exported(page, table):

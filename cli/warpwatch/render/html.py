@@ -6,6 +6,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import asdict
 from html import escape
 from importlib.resources import files
 from typing import Any
@@ -38,7 +39,7 @@ _PAGE = """<!doctype html>
 <main>
 {body}
 </main>
-<script>{script}</script>
+<script type="module">{script}</script>
 </body>
 </html>
 """  # noqa: E501
@@ -58,12 +59,8 @@ def html_report(study: Study, name: str) -> str:
         *map(_table, tables_of(report)),
         _section("Roofline chart", roofline_svg(report.kernels)) if isinstance(report, KernelsReport) else "",
     )
-    here = files("warpwatch.render")
-    scripts = (
-        (files("warpwatch_dashboards") / "static" / "timeline.js", here / "report.js") if timeline else ()
-    )
-    style = (here / "report.css").read_text(encoding="utf-8")
-    script = "\n".join(source.read_text(encoding="utf-8") for source in scripts)
+    style = (files("warpwatch.render") / "report.css").read_text(encoding="utf-8")
+    script = _script() if timeline else ""
     return _PAGE.format(
         name=_text(name),
         body="\n".join(body),
@@ -72,6 +69,15 @@ def html_report(study: Study, name: str) -> str:
         script=script,
         script_hash=_hash(script),
     )
+
+
+def _script() -> str:
+    """The dashboard's timeline and this page's own code as one module, each after what it imports."""
+    folder = files("warpwatch_dashboards") / "static" / "timeline"
+    sources = [folder / name for name in ("look.js", "painter.js", "timeline.js")]
+    sources.append(files("warpwatch.render") / "report.js")
+    text = "\n".join(source.read_text(encoding="utf-8") for source in sources)
+    return re.sub(r"^import .*\n", "", text, flags=re.MULTILINE)
 
 
 def _hash(source: str) -> str:
@@ -162,5 +168,4 @@ def _table(table: Table) -> str:
 
 
 def _show(gap: Gap) -> str:
-    place = f'data-start-ns="{gap.start_ms * 1e6:.0f}" data-length-ns="{gap.duration_ms * 1e6:.0f}"'
-    return f'<td><button type="button" {place}>Show</button></td>'
+    return f'<td><button type="button" data-gap="{escape(json.dumps(asdict(gap)))}">Show</button></td>'

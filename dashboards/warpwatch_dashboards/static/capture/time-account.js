@@ -3,11 +3,8 @@
 import { h } from "../core/dom.js";
 import { count, milliseconds, share } from "../core/format.js";
 import { nameOf } from "../core/names.js";
+import { BLUE, CAUSES, GREY } from "../timeline/look.js";
 
-const COLOURS = {
-  cpu_stage: "#d55e00", input_wait: "#e69f00", lock_contention: "#cc79a7", launch_bound: "#f0e442",
-  sync_stall: "#56b4e9", pageable_copy: "#009e73", alloc_in_loop: "#0072b2",
-};
 const LEAST_SHARE = 0.005;
 
 export const causeOf = ({ cause, subject }) => (subject ? `${nameOf(cause)}: ${subject}` : nameOf(cause));
@@ -15,8 +12,8 @@ export const causeOf = ({ cause, subject }) => (subject ? `${nameOf(cause)}: ${s
 export function timeAccount({ gpus, idle, iterations }) {
   return gpus.map((gpu) => {
     const parts = [
-      { name: "Busy", part: gpu.busy_fraction, colour: "#0072b2", kind: "" },
-      ...idle.filter(({ device }) => device === gpu.device).map((line) => ({ name: causeOf(line), part: line.share, colour: COLOURS[line.cause] ?? "#9aa0a6", kind: "idle" })),
+      { name: "Busy", part: gpu.busy_fraction, colour: BLUE, kind: "" },
+      ...idle.filter(({ device }) => device === gpu.device).map((line) => ({ name: causeOf(line), part: line.share, colour: CAUSES[line.cause] ?? GREY, kind: "idle" })),
     ];
     const loop = iterations.find(({ device }) => device === gpu.device);
     const about = [count(gpu.kernels, "kernel"), `over ${milliseconds(gpu.span_ms)}`, loop && `· ${count(loop.count, "iteration")} of ${milliseconds(loop.period_ms)}, p95 ${milliseconds(loop.p95_ms)}`];

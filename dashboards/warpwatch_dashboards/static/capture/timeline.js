@@ -3,9 +3,9 @@
 import { path } from "../core/api.js";
 import { h, whenSized } from "../core/dom.js";
 import { here } from "../core/route.js";
-import "../timeline.js";
+import { Timeline } from "../timeline/timeline.js";
 
-/** Returns {node, show(startNs, endNs)}. `key` names the address's parameter for the window. */
+/** Returns {node, showGap(gap)}. `key` names the address's parameter for the window. */
 export function timelineOf(page, id, key = "ns") {
   let timeline;
   const supply = async (start, end, width) => {
@@ -16,14 +16,14 @@ export function timelineOf(page, id, key = "ns") {
   };
   const node = whenSized(h(".timeline"), () => {
     if (timeline || page.signal.aborted) return;
-    timeline = window.warpwatchTimeline(node, supply);
-    page.signal.addEventListener("abort", timeline.destroy);
+    timeline = new Timeline(node, supply);
+    page.signal.addEventListener("abort", () => timeline.destroy());
     const [start, end] = (page.params[key] ?? "").split("_").map(Number);
     if (start < end) timeline.show(start, end);
   });
-  const show = (start, end) => {
-    timeline?.show(start, end);
+  const showGap = (gap) => {
+    timeline?.showGap(gap);
     node.scrollIntoView({ block: "center" });
   };
-  return { node, show };
+  return { node, showGap };
 }

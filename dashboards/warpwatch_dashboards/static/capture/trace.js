@@ -25,13 +25,12 @@ const LOCKS = [text("Thread", "thread"), code("Call", "call"), numeric("Waits", 
 
 export default function trace(report, page, capture) {
   const timeline = capture.downloadable && timelineOf(page, capture.id), device = report.gpus.length > 1 ? [numeric("GPU", "device")] : [];
-  const zoomTo = ({ start_ms: start, duration_ms: length }) => timeline.show((start - length) * 1e6, (start + 2 * length) * 1e6);
   const gaps = [...device, text("Cause", causeOf), text("Thread", "thread"), code("Ended by", "next_operation"), time("At", "start_ms"), time("Length", "duration_ms"),
-    ...(timeline ? [controls((gap) => action("Show", () => zoomTo(gap)))] : [])];
+    ...(timeline ? [controls((gap) => action("Show", () => timeline.showGap(gap)))] : [])];
   return [
     report.gpus.length > 0 && card("Where the time went", timeAccount(report)),
     findings(report.findings),
-    card(["Timeline", timeline && report.gaps.length > 0 && action("Go to the longest gap", () => zoomTo(report.gaps.reduce((a, b) => (b.duration_ms > a.duration_ms ? b : a))))],
+    card(["Timeline", timeline && report.gaps.length > 0 && action("Go to the longest gap", () => timeline.showGap(report.gaps.reduce((a, b) => (b.duration_ms > a.duration_ms ? b : a))))],
       timeline ? timeline.node : empty("The trace is no longer kept", "Its diagnosis outlasts it.")),
     report.gaps.length > 0 && card("Longest idle gaps", table("gaps", gaps, report.gaps, { limit: 5 })),
     report.stages.length > 0 && card(["Stages", "Means for one NVTX range"], table("stages", STAGES, report.stages, { limit: 10 })),

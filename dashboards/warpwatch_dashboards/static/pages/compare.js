@@ -40,7 +40,8 @@ export default function compare(page, id) {
       h(`section.card.verdict.${diff.regression ? "bad" : "good"}`, h("p.lead", sentence(diff.headline)), diff.warnings.map((warning) => note(warning))),
       h(".columns", roles.map((role, at) => side(role, captures[at], reports[at]))),
       diff.kind === "trace" && h(".columns", roles.map((role, at) => card(`${role}: timeline`, timelineOf(page, captures[at].id, ["baseline_ns", "ns"][at]).node))),
-      changes("In all", diff.totals, diff.unit), changes("Stages", diff.stages, diff.unit), changes("Idle time", diff.causes, diff.unit),
+      changes("In all", diff.totals, diff.unit), changes(diff.kind === "benchmark" ? "Steps" : "Stages", diff.stages, diff.unit),
+      changes(diff.kind === "kernels" ? "Limits" : "Idle time", diff.causes, diff.unit),
       changes(diff.kind === "benchmark" ? "Layers" : "Kernels", diff.kernels, diff.unit),
     ]),
   ];
