@@ -14,10 +14,40 @@ __version__ = VERSION
 
 if TYPE_CHECKING:
     from warpwatch.client import Client
-    from warpwatch.client.capture_models import AuditEntry, Capture, Offer, Schedule
-    from warpwatch.client.fleet import Gpu, Host, Process, Token
+    from warpwatch.client.capture_models import (
+        AuditEntry,
+        Capture,
+        HostSchedule,
+        Offer,
+        OfferedTool,
+        Schedule,
+        Target,
+    )
+    from warpwatch.client.fleet import Gpu, Host, Info, Metric, Process, Rows, Token
     from warpwatch.client.imports import Imported
-    from warpwatch.client.incident_models import Incident, WasteReport
+    from warpwatch.client.incident_models import (
+        Diagnosis,
+        Incident,
+        IncidentGpu,
+        Receiver,
+        RecentChange,
+        WasteReport,
+        WasteRow,
+    )
+    from warpwatch.client.install import InstallCommand
+    from warpwatch.client.view_models import (
+        Agent,
+        Facets,
+        GpuLines,
+        HeatGroup,
+        HeatMap,
+        HeatRow,
+        HostCharts,
+        Mark,
+        PeerBand,
+        Replica,
+        WorkloadSummary,
+    )
     from warpwatch.exports import export_html, export_perfetto
     from warpwatch_analysis.analyze import analyze
     from warpwatch_analysis.benchmark.report import BenchmarkReport
@@ -31,10 +61,19 @@ if TYPE_CHECKING:
 # Imported at first use, since the agent starts from this package too and must stay small.
 _HOMES = {
     "warpwatch.client": ("Client",),
-    "warpwatch.client.capture_models": ("AuditEntry", "Capture", "Offer", "Schedule"),
-    "warpwatch.client.fleet": ("Gpu", "Host", "Process", "Token"),
+    "warpwatch.client.capture_models": (
+        "AuditEntry", "Capture", "HostSchedule", "Offer", "OfferedTool", "Schedule", "Target",
+    ),
+    "warpwatch.client.fleet": ("Gpu", "Host", "Info", "Metric", "Process", "Rows", "Token"),
     "warpwatch.client.imports": ("Imported",),
-    "warpwatch.client.incident_models": ("Incident", "WasteReport"),
+    "warpwatch.client.incident_models": (
+        "Diagnosis", "Incident", "IncidentGpu", "Receiver", "RecentChange", "WasteReport", "WasteRow",
+    ),
+    "warpwatch.client.install": ("InstallCommand",),
+    "warpwatch.client.view_models": (
+        "Agent", "Facets", "GpuLines", "HeatGroup", "HeatMap", "HeatRow", "HostCharts", "Mark", "PeerBand",
+        "Replica", "WorkloadSummary",
+    ),
     "warpwatch.exports": ("export_html", "export_perfetto"),
     "warpwatch_analysis.analyze": ("analyze",),
     "warpwatch_analysis.benchmark.report": ("BenchmarkReport",),
@@ -44,13 +83,16 @@ _HOMES = {
     "warpwatch_analysis.kernels.report": ("KernelsReport",),
     "warpwatch_analysis.serial": ("to_json",),
     "warpwatch_proto.log_options": ("LogOptions",),
-}
+}  # fmt: skip
 
 __all__ = [
-    "AuditEntry", "BenchmarkReport", "Capture", "Change", "Client", "Diff", "Finding", "Gpu", "Host",
-    "Imported", "Incident", "InputError", "KernelsReport", "LogOptions", "NotFoundError", "Offer", "Process",
-    "Schedule", "Token", "TraceReport", "UnavailableError", "WarpwatchError", "WasteReport", "analyze",
-    "diff", "export_html", "export_perfetto", "to_json",
+    "Agent", "AuditEntry", "BenchmarkReport", "Capture", "Change", "Client", "Diagnosis", "Diff", "Facets",
+    "Finding", "Gpu", "GpuLines", "HeatGroup", "HeatMap", "HeatRow", "Host", "HostCharts", "HostSchedule",
+    "Imported", "Incident", "IncidentGpu", "Info", "InputError", "InstallCommand", "KernelsReport",
+    "LogOptions", "Mark", "Metric", "NotFoundError", "Offer", "OfferedTool", "PeerBand", "Process",
+    "Receiver", "RecentChange", "Replica", "Rows", "Schedule", "Target", "Token", "TraceReport",
+    "UnavailableError", "WarpwatchError", "WasteReport", "WasteRow", "WorkloadSummary", "analyze", "diff",
+    "export_html", "export_perfetto", "to_json",
 ]  # fmt: skip
 
 
