@@ -21,6 +21,11 @@ class ClientSettings:
     token: str | None = field(default=None, repr=False)
 
 
+def connect(url: str | None, token: str | None, config: Path | None) -> Client:
+    chosen = settings.load(ClientSettings, "client", config, url=url, token=token)
+    return Client(chosen.url, chosen.token)
+
+
 def connection_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds --url, --token and --config, which arrive as the argument `client`."""
 
@@ -31,7 +36,6 @@ def connection_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @settings.config_option
     @functools.wraps(command)
     def connected(*args: Any, url: str | None, token: str | None, config: Path | None, **kwargs: Any) -> Any:
-        chosen = settings.load(ClientSettings, "client", config, url=url, token=token)
-        return command(*args, client=Client(chosen.url, chosen.token), **kwargs)
+        return command(*args, client=connect(url, token, config), **kwargs)
 
     return connected

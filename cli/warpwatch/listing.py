@@ -18,6 +18,9 @@ from warpwatch_proto.text import printable, spreadsheet_safe
 Form = Literal["table", "json", "csv"]
 F = TypeVar("F", bound=Callable[..., Any])
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+all_option = click.option("--all", "whole", is_flag=True, help="Print whole tables, not their first rows.")
+
 
 def form_options(command: F) -> F:
     """Adds --json and --csv, which arrive as the argument `form`: one of them, or "table"."""

@@ -57,8 +57,9 @@ class _LazyGroup(click.Group):
         return command
 
 
-@click.group(cls=_LazyGroup, invoke_without_command=True)
-@click.help_option("-h", "--help")
+@click.group(
+    cls=_LazyGroup, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(VERSION, prog_name="warpwatch")
 @click.pass_context
 def cli(ctx: click.Context) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import sys
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
@@ -49,11 +50,12 @@ def _welcome(collector: Collector) -> None:
     url = (
         settings.public_url or f"http{'s' if settings.tls_certificate else ''}://{_reachable(collector.http)}"
     ).rstrip("/")
+    programs = shlex.quote(str(Path(sys.executable).parent))
     click.echo(
         f"\nwarpwatch is up{', on a demo fleet' if collector.core.demo else ''}. Sign in:\n\n"
         f"  {url}/#token={token}\n\n"
         "For the other commands, in another terminal:\n\n"
-        f"  export PATH={Path(sys.executable).parent}:$PATH WARPWATCH_URL={url} WARPWATCH_TOKEN={token}\n\n"
+        f"  export PATH={programs}:$PATH WARPWATCH_URL={url} WARPWATCH_TOKEN={token}\n\n"
         "Ctrl-C stops it."
     )
 

@@ -52,7 +52,8 @@ class LocalCollector(AgentHost):
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         collector = self._call(self._stack.enter_async_context(running(self._settings)))
-        self.captures, self.core = collector.features.captures, collector.core
+        self.features, self.core = collector.features, collector.core
+        self.captures = self.features.captures
         self.client = Client(self.url, self.token("admin", "ada"))
         return self
 

@@ -1,10 +1,10 @@
-"""`warpwatch analyze`."""
-
 import math
 import re
 from pathlib import Path
 
 import click
+
+from warpwatch.listing import all_option, print_json
 
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 
@@ -27,7 +27,7 @@ def _seconds(context: click.Context, parameter: click.Parameter, text: str | Non
 @click.option("--end", callback=_seconds, metavar="TIME", help="Skip what is after this time.")
 @click.option("--gpu", type=click.IntRange(min=0), help="Only this CUDA device.")
 @click.option("--pid", type=click.IntRange(min=0), help="Only this process.")
-@click.option("--all", "whole", is_flag=True, help="Print whole tables, not their first rows.")
+@all_option
 def command(
     file: str,
     as_json: bool,
@@ -45,7 +45,6 @@ def command(
     or JSON. It may be compressed, or "-" for standard input.
     """
     from warpwatch.exports import check_output, save_html, save_perfetto
-    from warpwatch.listing import print_json
     from warpwatch.render.progress import progress_bar
     from warpwatch.render.terminal import ROWS, print_report
     from warpwatch_analysis.analyze import study

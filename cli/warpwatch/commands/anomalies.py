@@ -6,9 +6,10 @@ import click
 
 from warpwatch.client import Client
 from warpwatch.client.incident_models import Incident, IncidentGpu
+from warpwatch.completion import host_names
 from warpwatch.connection import connection_options
 from warpwatch.duration import Duration
-from warpwatch.listing import Form, form_options, print_json, print_rows
+from warpwatch.listing import Form, form_options, json_option, print_json, print_rows
 from warpwatch.listing_group import ListingGroup
 from warpwatch.moment import Moment
 from warpwatch_analysis.anomalies.thresholds import Kind
@@ -30,7 +31,7 @@ def command() -> None:
 @click.option(
     "--kind", type=click.Choice(get_args(Kind)), metavar="KIND", help="Such as throttled or silent."
 )
-@click.option("--host", help="Only those that touch this host.")
+@click.option("--host", shell_complete=host_names, help="Only those that touch this host.")
 @click.option("--workload", metavar="NAME")
 @click.option("--since", type=Moment(), help="Leave out what ended before this: a date, or 2h, 7d.")
 @click.option("--until", type=Moment(), help="Leave out what started after this.")
@@ -50,7 +51,7 @@ def list_incidents(form: Form, client: Client, **wanted: Any) -> None:
 
 @command.command()
 @click.argument("id")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @connection_options
 def show(id: str, as_json: bool, client: Client) -> None:
     """Show an incident, what changed near its onset, and its cause."""

@@ -7,9 +7,10 @@ from warpwatch.capture_options import subject_options
 from warpwatch.capture_progress import capture_progress
 from warpwatch.client import Client
 from warpwatch.client.capture_models import Capture
+from warpwatch.completion import host_names
 from warpwatch.connection import connection_options
 from warpwatch.duration import Duration
-from warpwatch.listing import print_json
+from warpwatch.listing import json_option, print_json
 from warpwatch_proto.errors import WarpwatchError
 
 _PATIENCE_S = 600  # for each capture, beyond its window
@@ -17,14 +18,19 @@ _FAILURES_TOLD = 10
 
 
 @click.command()
-@click.argument("host", required=False)
+@click.argument("host", required=False, shell_complete=host_names)
 @subject_options
 @click.option("--gpu", help="Only a workload on this GPU: its index or its UUID.")
-@click.option("--compare-with", metavar="HOST", help="Capture this healthy peer too, and print the diff.")
+@click.option(
+    "--compare-with",
+    metavar="HOST",
+    shell_complete=host_names,
+    help="Capture this healthy peer too, and print the diff.",
+)
 @click.option("--queue", type=Duration(), help="Let the request wait this long, even for an offline host.")
 @click.option("--timeout", type=Duration(), help="Stop waiting after this long. The capture goes on.")
 @click.option("--no-wait", is_flag=True, help="List the captures and return at once.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @connection_options
 def command(
     host: str | None,

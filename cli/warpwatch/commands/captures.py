@@ -1,4 +1,3 @@
-from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any
 
@@ -7,15 +6,15 @@ import click
 from warpwatch.capture_progress import capture_progress
 from warpwatch.client import Client
 from warpwatch.client.capture_models import Capture
+from warpwatch.commands.diff import conclude
+from warpwatch.completion import host_names
 from warpwatch.connection import connection_options
-from warpwatch.duration import Duration
-from warpwatch.listing import Form, form_options, print_json
+from warpwatch.listing import Form, all_option, form_options, json_option
 from warpwatch.listing_group import ListingGroup
+from warpwatch.moment import Moment
 from warpwatch_proto.errors import InputError, WarpwatchError
 
 _STATES = ("queued", "running", "uploading", "analysing", "done", "failed", "refused", "expired", "cancelled")
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_all_option = click.option("--all", "whole", is_flag=True, help="Print whole tables, not their first rows.")
 
 
 @click.group(cls=ListingGroup)
@@ -24,7 +23,7 @@ def command() -> None:
 
 
 @command.command("list")
-@click.option("--host", help="Only this host's.")
+@click.option("--host", shell_complete=host_names, help="Only this host's.")
 @click.option("--workload", help="Only this workload's.")
 @click.option("--tool", help="Only those made with this tool.")
 @click.option("--state", type=click.Choice(_STATES), help="Only those in this state.")
@@ -32,25 +31,24 @@ def command() -> None:
 @click.option(
     "--problem", metavar="CAUSE", help="Only those whose largest problem is this, such as cpu_stage."
 )
-@click.option("--since", type=Duration(), help="Only those of the last 2h, 7d and so on.")
+@click.option("--since", type=Moment(), help="Only those from this time on: a date, or 2h, 7d.")
+@click.option("--until", type=Moment(), help="Only those from before this.")
 @click.option(
     "--limit", type=click.IntRange(1, 10_000), default=50, show_default=True, help="The most to list."
 )
 @form_options
 @connection_options
-def list_captures(since: timedelta | None, form: Form, client: Client, **wanted: Any) -> None:
+def list_captures(form: Form, client: Client, **wanted: Any) -> None:
     """List captures, newest first. This is the default."""
     from warpwatch.capture_output import print_captures
 
-    print_captures(
-        form, client.captures(since=datetime.now(timezone.utc) - since if since else None, **wanted)
-    )
+    print_captures(form, client.captures(**wanted))
 
 
 @command.command()
 @click.argument("id")
-@_all_option
-@_json_option
+@all_option
+@json_option
 @connection_options
 def show(id: str, whole: bool, as_json: bool, client: Client) -> None:
     """Print a capture's diagnosis, waiting for it if need be."""
@@ -65,23 +63,12 @@ def show(id: str, whole: bool, as_json: bool, client: Client) -> None:
 @command.command()
 @click.argument("before")
 @click.argument("after")
-@_all_option
-@_json_option
+@all_option
+@json_option
 @connection_options
 def diff(before: str, after: str, whole: bool, as_json: bool, client: Client) -> None:
     """Say what changed between two captures; exit 3 on a regression."""
-    from warpwatch.commands.diff import REGRESSION_STATUS
-    from warpwatch.render.terminal import ROWS
-    from warpwatch.render.terminal_diff import print_diff
-    from warpwatch_analysis.serial import to_json
-
-    result = client.diff_captures(before, after)
-    if as_json:
-        print_json(to_json(result))
-    else:
-        print_diff(result, rows=None if whole else ROWS)
-    if result.regression:
-        click.get_current_context().exit(REGRESSION_STATUS)
+    conclude(client.diff_captures(before, after), as_json, whole)
 
 
 @command.command()
@@ -101,9 +88,9 @@ def download(id: str, raw: bool, output: Path, client: Client) -> None:
 
 @command.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--host", help="The host that it is from.")
+@click.option("--host", shell_complete=host_names, help="The host that it is from.")
 @click.option("--workload", help="The workload that it shows.")
-@_json_option
+@json_option
 @connection_options
 def upload(file: Path, host: str | None, workload: str | None, as_json: bool, client: Client) -> None:
     """Make a capture of a profiler's file, and print its diagnosis."""

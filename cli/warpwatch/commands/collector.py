@@ -5,14 +5,13 @@ from typing import Any
 import click
 
 from warpwatch import service, settings
+from warpwatch.collector_options import data_option, grpc_option, http_option
 
 
 @click.command()
-@click.option(
-    "--data", type=click.Path(file_okay=False, path_type=Path), help="Holds the CA, the store and traces."
-)
-@click.option("--grpc", metavar="HOST:PORT", help="Where agents connect.  [default: 127.0.0.1:7470]")
-@click.option("--http", metavar="HOST:PORT", help="The API and the dashboard.  [default: 127.0.0.1:7480]")
+@data_option
+@grpc_option
+@http_option
 @click.option("--clickhouse", metavar="URL", help="A ClickHouse server, in place of the embedded one.")
 @settings.config_option
 def command(config: Path | None, **flags: Any) -> None:

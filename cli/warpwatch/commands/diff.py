@@ -1,6 +1,11 @@
-"""`warpwatch diff`."""
+from typing import TYPE_CHECKING
 
 import click
+
+from warpwatch.listing import all_option, print_json
+
+if TYPE_CHECKING:
+    from warpwatch_analysis.diff import Diff
 
 REGRESSION_STATUS = 3
 
@@ -18,21 +23,26 @@ REGRESSION_STATUS = 3
     help="A slowdown up to this is no regression.",
 )
 @click.option("--gpu", type=click.IntRange(min=0), help="Only this CUDA device.")
-@click.option("--all", "whole", is_flag=True, help="Print whole tables, not their first rows.")
+@all_option
 def command(before: str, after: str, as_json: bool, threshold: float, gpu: int | None, whole: bool) -> None:
     """Say what changed between two profiles; exit 3 on a regression.
 
     BEFORE and AFTER are files of one kind that `warpwatch analyze` reads.
     """
-    from warpwatch.listing import print_json
     from warpwatch.render.progress import progress_bar
-    from warpwatch.render.terminal import ROWS
-    from warpwatch.render.terminal_diff import print_diff
     from warpwatch_analysis.diff import diff
-    from warpwatch_analysis.serial import to_json
 
     with progress_bar() as progress:
         result = diff(before, after, threshold=threshold / 100, gpu=gpu, progress=progress)
+    conclude(result, as_json, whole)
+
+
+def conclude(result: "Diff", as_json: bool, whole: bool) -> None:
+    """Print a comparison, and exit if it is a regression."""
+    from warpwatch.render.terminal import ROWS
+    from warpwatch.render.terminal_diff import print_diff
+    from warpwatch_analysis.serial import to_json
+
     if as_json:
         print_json(to_json(result))
     else:

@@ -8,6 +8,7 @@ import click
 from warpwatch.client import Client
 from warpwatch.client.capture_models import Offer
 from warpwatch.client.fleet import Host
+from warpwatch.completion import host_names
 from warpwatch.connection import connection_options
 from warpwatch.listing import Form, form_options, print_json, print_rows
 from warpwatch_proto.text import printable
@@ -29,7 +30,7 @@ _NAMES_IN_A_NOTE = 3
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=host_names)
 @click.option(
     "--revoke", is_flag=True, help="Void the host's certificate, and free its name for another agent."
 )

@@ -1,4 +1,4 @@
-import sys
+from functools import partial
 
 import click
 
@@ -21,7 +21,10 @@ def command(file: str, as_json: bool, log: LogOptions, client: Client) -> None:
     FILE is anything that `warpwatch convert` reads. Importing it twice changes nothing.
     This needs the operator role.
     """
-    imported = client.import_log(file, log, _show_progress if sys.stderr.isatty() else None)
+    from warpwatch.render.progress import progress_bar
+
+    with progress_bar() as progress:
+        imported = client.import_log(file, log, partial(progress, "Importing") if progress else None)
     for warning in imported.warnings:
         warn(warning)
     if as_json:
@@ -30,7 +33,3 @@ def command(file: str, as_json: bool, log: LogOptions, client: Client) -> None:
     samples = "1 sample" if imported.samples == 1 else f"{imported.samples:,} samples"
     hosts = printable(imported.hosts[0]) if len(imported.hosts) == 1 else f"{len(imported.hosts):,} hosts"
     click.echo(f"Imported {samples} of {hosts}, from {imported.start:%F %T} to {imported.end:%F %T} UTC.")
-
-
-def _show_progress(share: float) -> None:
-    click.echo(f"Importing: {share:.0%}\r" if share < 1 else "\x1b[K", nl=False, err=True)

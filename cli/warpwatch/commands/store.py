@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from warpwatch import service, settings
+from warpwatch.collector_options import data_option
 
 if TYPE_CHECKING:
     from warpwatch_collector.settings import CollectorSettings
 
-_data = click.option(
-    "--data", type=click.Path(file_okay=False, path_type=Path), help="The collector's data folder."
-)
 _clickhouse = click.option("--clickhouse", metavar="URL", help="The ClickHouse server that holds the store.")
 
 
@@ -22,7 +20,7 @@ def command() -> None:
 
 @command.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
-@_data
+@data_option
 @_clickhouse
 @settings.config_option
 def backup(file: Path, config: Path | None, **flags: Any) -> None:
@@ -38,7 +36,7 @@ def backup(file: Path, config: Path | None, **flags: Any) -> None:
 
 @command.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@_data
+@data_option
 @_clickhouse
 @settings.config_option
 def restore(file: Path, config: Path | None, **flags: Any) -> None:
@@ -50,7 +48,7 @@ def restore(file: Path, config: Path | None, **flags: Any) -> None:
 
 
 @command.command()
-@_data
+@data_option
 @_clickhouse
 @settings.config_option
 def move(config: Path | None, **flags: Any) -> None:

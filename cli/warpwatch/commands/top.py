@@ -5,6 +5,7 @@ from contextlib import suppress
 import click
 
 from warpwatch.client import Client
+from warpwatch.client.incident_models import Incident
 from warpwatch.connection import connection_options
 from warpwatch.listing import Form, form_options, print_rows
 from warpwatch.settings import pairs
@@ -48,7 +49,7 @@ def command(
 
     def look() -> list[GpuRow]:
         hosts = [host for host in client.hosts() if wanted.items() <= host.labels.items()]
-        rows = gpu_rows(hosts, client.incidents(state="open", limit=1000), sort)
+        rows = gpu_rows(hosts, _open_incidents(client), sort)
         return [row for row in rows if workload in (None, row.workload)]
 
     rows, trouble = look(), ""
@@ -63,3 +64,9 @@ def command(
                 rows, trouble = look(), ""
             except UnavailableError as error:  # keep the last picture up, and say that it is old
                 trouble = str(error)
+
+
+def _open_incidents(client: Client) -> list[Incident]:
+    """A list names only the first few of a wide incident's GPUs."""
+    listed = client.incidents(state="open", limit=1000)
+    return [client.incident(each.id) if each.gpus > len(each.members) else each for each in listed]

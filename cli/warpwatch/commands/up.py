@@ -8,14 +8,15 @@ from typing import Any
 import click
 
 from warpwatch import service, settings
+from warpwatch.collector_options import data_option, grpc_option, http_option
 
 
 @click.command()
 @click.option("--demo", is_flag=True, help="Show a small fleet played from recordings. It keeps nothing.")
 @click.option("--demo-without-gpu", is_flag=True, help="Show the demo if this machine has no GPU.")
-@click.option("--data", type=click.Path(file_okay=False, path_type=Path), help="The collector's data folder.")
-@click.option("--grpc", metavar="HOST:PORT", help="Where agents connect.  [default: 127.0.0.1:7470]")
-@click.option("--http", metavar="HOST:PORT", help="The API and the dashboard.  [default: 127.0.0.1:7480]")
+@data_option
+@grpc_option
+@http_option
 @settings.config_option
 def command(demo: bool, demo_without_gpu: bool, config: Path | None, **flags: Any) -> None:
     """Run a collector, its dashboard and an agent for this machine."""
