@@ -308,3 +308,17 @@ def test_an_enrolled_host_can_read_the_collectors_clock(fleet):
     fleet.host()
     offset_s = asyncio.run(clock_offset_s(AgentSettings(collector=fleet.grpc, state=state)))
     assert offset_s == pytest.approx(0, abs=0.002)
+
+
+def test_what_an_admin_grants_and_revokes_is_audited(fleet):
+    admin, host = Client(fleet.url, fleet.token("admin", "root")), fleet.host()
+    token = admin.create_token("viewer", "guest")
+    admin.revoke_token(token.id)
+    admin.install_command()
+    admin.revoke_host(host.name)
+    assert [(entry.action, entry.detail) for entry in admin.audit(who="root")][::-1] == [
+        ("token_create", "role=viewer name=guest"),
+        ("token_revoke", f"id={token.id}"),
+        ("install_command", ""),
+        ("host_revoke", f"name={host.name}"),
+    ]

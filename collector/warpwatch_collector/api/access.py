@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, HTTPException, Request, params
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from warpwatch_collector.api.same_origin import require_same_origin
@@ -14,6 +14,7 @@ from warpwatch_collector.auth.tokens import RANKS, BadTokenError, Role, Token
 from warpwatch_collector.captures.audit import who
 from warpwatch_collector.core import Core
 from warpwatch_collector.features import Features
+from warpwatch_proto.limits import wire_text
 
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
@@ -53,16 +54,17 @@ async def require_role(request: Request, caller: Token, role: Role) -> None:
     audit, path = (await _features(request)).captures.audit, request.scope["path"]
     capture = request.path_params.get("id", "") if "/captures/" in path else ""
     detail = f"{request.method} {path[:200]}: {why}"
-    await asyncio.to_thread(audit.note_refusal, who(caller), detail, await _named_host(request), capture)
+    host = await _body_text(request, "host")
+    await asyncio.to_thread(audit.note_refusal, who(caller), detail, host, capture)
     raise HTTPException(403, why)
 
 
-async def _named_host(request: Request) -> str:
+async def _body_text(request: Request, key: str) -> str:
     """From a JSON body, which FastAPI has read by now. An upload is left unread."""
     if getattr(request.scope.get("route"), "body_field", None):
         with suppress(ValueError, LookupError, TypeError, RecursionError):
-            if isinstance(host := (await request.json())["host"], str):
-                return host
+            if isinstance(value := (await request.json())[key], str):
+                return value
     return ""
 
 
@@ -78,3 +80,14 @@ def _at_least(role: Role) -> Callable[..., Awaitable[Token]]:
 Viewer = Annotated[Token, Depends(_at_least("viewer"))]
 Operator = Annotated[Token, Depends(_at_least("operator"))]
 Admin = Annotated[Token, Depends(_at_least("admin"))]
+
+
+def audited(action: str, *body_keys: str) -> params.Depends:
+    """For an admin's route: notes the request before it is done, with these fields of its body."""
+
+    async def note(request: Request, features: TheFeatures, caller: Admin) -> None:
+        facts = request.path_params | {key: await _body_text(request, key) for key in body_keys}
+        detail = wire_text(" ".join(f"{key}={value}" for key, value in facts.items()))
+        await asyncio.to_thread(features.captures.audit.note, who(caller), action, detail)
+
+    return params.Depends(note)

@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query, Request
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from fastapi.responses import FileResponse
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
@@ -57,13 +57,16 @@ async def upload_file(
         )
 
 
-@router.get("/captures/{id}/file", response_class=FileResponse)
-async def download_file(id: str, request: Request, features: TheFeatures, caller: Viewer) -> FileResponse:
-    """The reduced trace, or ncu's table. A person's own ncu or trtexec file takes the operator role."""
+async def _guard_unreduced(id: str, request: Request, features: TheFeatures, caller: Viewer) -> None:
     capture = await asyncio.to_thread(features.captures.get, id)
     if capture.origin == "file" and capture.kind != "trace":
         await require_role(request, caller, "operator")
-    return _attachment(*await asyncio.to_thread(features.captures.download, id, who(caller)))
+
+
+@router.get("/captures/{id}/file", response_class=FileResponse, dependencies=[Depends(_guard_unreduced)])
+def download_file(id: str, features: TheFeatures, caller: Viewer) -> FileResponse:
+    """The reduced trace, or ncu's table. A person's own ncu or trtexec file takes the operator role."""
+    return _attachment(*features.captures.download(id, who(caller)))
 
 
 @router.post("/captures/{id}/raw-report", status_code=202)

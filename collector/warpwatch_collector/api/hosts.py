@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from warpwatch_collector.api.access import Admin, TheCore, Viewer
+from warpwatch_collector.api.access import Admin, TheCore, Viewer, audited
 from warpwatch_collector.core import Core
 from warpwatch_collector.fleet import HostStatus
 from warpwatch_proto.catalog import GPU, HOST, PROCESS, RAIL
@@ -60,7 +60,7 @@ def list_hosts(core: TheCore, _: Viewer) -> list[Host]:
     return [_host(core, status) for status in core.fleet.statuses()]
 
 
-@router.post("/{name:path}/revoke")
+@router.post("/{name:path}/revoke", dependencies=[audited("host_revoke")])
 def revoke_host(name: str, core: TheCore, _: Admin) -> Host:
     """Void the host's certificate, and free its name for another agent. Its history stays."""
     status = (

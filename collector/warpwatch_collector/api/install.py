@@ -14,7 +14,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 from pydantic import BaseModel
 
-from warpwatch_collector.api.access import Admin, TheCore
+from warpwatch_collector.api.access import Admin, TheCore, audited
 from warpwatch_collector.core import Core
 from warpwatch_collector.installer.offer import FOLDER_NAME, SCRIPT_NAME, Offer
 from warpwatch_proto import VERSION
@@ -37,7 +37,7 @@ class InstallCommand(BaseModel):
     warnings: list[str]
 
 
-@router.post("/install-command")
+@router.post("/install-command", dependencies=[audited("install_command")])
 def install_command(request: Request, core: TheCore, _: Admin) -> InstallCommand:
     """A line for a shell on each new host. It holds a fresh join token, which serves any number of them."""
     offer = Offer.of(core.settings.data)

@@ -54,7 +54,7 @@ class Audit:
 
     def note_refusal(self, who: str, detail: str, host: str = "", capture: str = "") -> None:
         """Rationed, since any token can cause one. The refusal stands even if it cannot be written."""
-        if now() - self._minute > timedelta(minutes=1):
+        if abs(now() - self._minute) > timedelta(minutes=1):
             self._minute, self._refusals = now(), Counter()
         self._refusals[who] += 1
         if (count := self._refusals[who]) > MAX_REFUSALS_A_MINUTE:
