@@ -1,11 +1,13 @@
 """What the probe costs a program, and how soon its diagnosis comes, beside the bare program and nsys.
 
-    python benchmarks/gpu_probe.py [--only latency|asleep|capturing] [--seconds S]
+    python benchmarks/gpu_probe.py [--only latency|asleep|capturing|memory] [--seconds S]
 
 Overhead: two processes of one program differ by about as much as is to be measured, so each arm has many.
 All stay alive with their working thread on one core, and take turns of a few milliseconds in a shuffled
 order. The machine's speed drifts, so a turn counts against the bare turn beside it. A process's figure is
 the median of those ratios, and an arm's is the mean of its processes, with a 95% interval.
+
+Memory: what many captures add to a process, beside one that only subscribes to CUPTI and finalizes it.
 
 Latency: from the last GPU work in the trace to the exit of `warpwatch capture`, through a real agent and a
 real collector. Where chdb is not installed, the collector runs without its store.
@@ -26,6 +28,8 @@ from functools import partial
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
+
+import pynvml
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
@@ -143,18 +147,51 @@ def asleep(folder, program, seconds):
 def under_cupti(folder, program, seconds):
     with Rig(folder) as rig:
         with ExitStack() as stack:
-            sizes = dict.fromkeys(("bare", "probe", "probe, staying", "nsys"), 4)
+            sizes = dict.fromkeys(("bare", "probe", "nsys"), 10) | {"probe, staying": 4}
             arms = start_arms(stack, rig, program, "launch", sizes)
             for each in arms["probe, staying"]:
                 longest_pause_ms(rig, each)
             compare("Launch-bound, between captures", arms, seconds / 4)
             del arms["probe, staying"]
             with capturing(rig, arms):
-                compare("Launch-bound, capturing", arms, seconds / 4)
+                compare("Launch-bound, capturing", arms, seconds)
         with ExitStack() as stack:
             arms = start_arms(stack, rig, program, "heavy", {"bare": 4, "probe": 4})
             with capturing(rig, arms):
                 compare("GPU-bound, 10 kernels an iteration, capturing", arms, seconds / 4, turn_s=0.04)
+
+
+def memory(folder, program, cycles=100):
+    def sizes_kib(each):
+        on_gpu = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
+        return each.resident_mib() * 1024, sum(process.usedGpuMemory for process in on_gpu) / 1024
+
+    def report(title, each, cycle):
+        for _ in range(10):
+            cycle()
+        before, done = sizes_kib(each), 0
+        while done < cycles:
+            done += cycle()
+        host, gpu = ((after - was) / done for was, after in zip(before, sizes_kib(each), strict=True))
+        print(f"  {title:15} {host:.0f} resident, {gpu:.0f} on the GPU")
+
+    def probed_cycle():
+        rig.begin("cycled", 0.005).exception()
+        return 1
+
+    def bare_cycle():
+        bare.start()
+        time.sleep(0.02)
+        return bare.pause().iterations
+
+    pynvml.nvmlInit()
+    print("KiB gained for each attach and detach")
+    with Rig(folder) as rig, Workers(program, "nvtx", env=rig.environment("cycled")) as probed:
+        probed.start()
+        report("probe", probed, probed_cycle)
+        cupti = re.search(r"/\S+/libcupti\S+", Path(f"/proc/{probed.pid}/maps").read_text())[0]
+    with Workers(program, "cupti", env=os.environ | {"CUPTI_LIBRARY": cupti}) as bare:
+        report("CUPTI alone", bare, bare_cycle)
 
 
 def seconds_to_diagnosis(collector, client, workload):
@@ -200,13 +237,14 @@ def latency(folder, program):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["latency", "asleep", "capturing"])
+    parser.add_argument("--only", choices=["latency", "asleep", "capturing", "memory"])
     parser.add_argument("--seconds", type=float, default=8, help="of turns; more narrow the intervals")
     options = parser.parse_args()
     parts = {
         "latency": latency,
         "asleep": partial(asleep, seconds=options.seconds),
         "capturing": partial(under_cupti, seconds=options.seconds),
+        "memory": memory,
     }
     os.sched_setaffinity(0, os.sched_getaffinity(0) - {CORE} or {CORE})
     with tempfile.TemporaryDirectory() as folder:

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "activities.h"
+#include "drain.h"
 #include "libraries.h"
 #include "link.h"
 #include "mark_log.h"
@@ -39,15 +40,13 @@ static void send_device(const struct driver *driver, int ordinal) {
 }
 
 /* The probe is started from within cuInit, which may not have returned yet. */
-static int send_devices(const struct driver *driver) {
-    int count = 0, result;
+static int await_devices(const struct driver *driver, int *count) {
+    int result;
     uint64_t deadline = deadline_in_ms(CUDA_START_PATIENCE_MS);
-    while ((result = driver->device_count(&count)) != RESULT_OK)
+    while ((result = driver->device_count(count)) != RESULT_OK)
         if (passed(deadline) || exiting() || !link_stays_quiet(TICK_MS))
-            return result;
-    for (int ordinal = 0; ordinal < count; ordinal++)
-        send_device(driver, ordinal);
-    return RESULT_OK;
+            break;
+    return result;
 }
 
 /* To attach, CUPTI stops all launches until the GPU is idle. A collective that one process has launched on
@@ -62,6 +61,15 @@ static bool gpus_may_wait_on_each_other(const struct driver *driver) {
         in_use += active;
     }
     return in_use > 1 && has_nccl();
+}
+
+static enum refusal look_first(const struct driver *driver, uint32_t flags) {
+    enum drain found = look_for_drain(driver, flags & ONLY_IF_SURE);
+    if (exiting() || !link_stays_quiet(0)) /* The look was cut short, and proves nothing. */
+        return EXITING;
+    if (found == NEVER_DRAINS)
+        return WORK_NEVER_ENDS;
+    return found == MAY_DRAIN && flags & ONLY_IF_SURE ? NOT_SURE : ACCEPTED;
 }
 
 static void record(const struct cupti *cupti, const struct request *request) {
@@ -97,12 +105,17 @@ static void record(const struct cupti *cupti, const struct request *request) {
 }
 
 static void attach_and_record(const struct driver *driver, const struct request *request) {
-    int driver_version = 0, result = send_devices(driver);
+    int driver_version = 0, devices = 0, result = await_devices(driver, &devices);
     if (result != RESULT_OK)
         return refuse(CUDA_NOT_READY, result);
     if (gpus_may_wait_on_each_other(driver))
         return refuse(COLLECTIVES, 0);
     precede_exit_handlers();
+    enum refusal danger = request->flags & LOOK_FIRST ? look_first(driver, request->flags) : ACCEPTED;
+    if (danger != ACCEPTED)
+        return refuse(danger, 0);
+    for (int ordinal = 0; ordinal < devices; ordinal++)
+        send_device(driver, ordinal);
     driver->version(&driver_version);
     const struct cupti *cupti = find_cupti(driver_version);
     if (!cupti)

@@ -6,9 +6,10 @@
 
 #include "platform.h"
 
-enum { RESULT_OK = 0, RESULT_MULTIPLE_SUBSCRIBERS = 39 };
+enum { RESULT_OK = 0, RESULT_MULTIPLE_SUBSCRIBERS = 39, RESULT_NOT_READY = 600 };
 enum { DOMAIN_DRIVER = 1, DOMAIN_RUNTIME = 2 };
 enum { SITE_EXIT = 1, FLUSH_FORCED = 1, THREAD_IDS_OF_SYSTEM = 1 };
+enum { EVENT_WITHOUT_TIMING = 2, CAPTURE_MODE_RELAXED = 2 };
 
 enum activity_kind {
     KIND_MEMCPY = 1,
@@ -87,6 +88,7 @@ struct cupti {
     int (*subscribe)(void **subscriber, api_callback *, void *user);
     int (*unsubscribe)(void *subscriber);
     int (*enable_domain)(uint32_t on, void *subscriber, uint32_t domain);
+    int (*enable_callback)(uint32_t on, void *subscriber, uint32_t domain, uint32_t id);
     int (*callback_name)(uint32_t domain, uint32_t id, const char **name);
     int (*set_thread_id_type)(uint32_t type);
     int (*register_clock)(uint64_t (*)(void));
@@ -111,4 +113,16 @@ struct driver {
     int (*device_uuid)(uint8_t *uuid, int device);
     int (*primary_context_state)(int device, unsigned *flags, int *active);
     int (*device_attribute)(int *value, uint32_t attribute, int device);
+    /* NULL before CUDA 12.5, and those after it are then not to be used. */
+    int (*record_context_event)(void *context, void *event);
+    int (*retain_context)(void **context, int device);
+    int (*release_context)(int device);
+    int (*set_context)(void *context);
+    int (*exchange_capture_mode)(uint32_t *mode);
+    int (*create_event)(void **event, unsigned flags);
+    int (*query_event)(void *event);
+    int (*destroy_event)(void *event);
+    int (*create_graph)(void **graph, unsigned flags);
+    int (*draw_graph)(void *graph, const char *path, unsigned flags);
+    int (*destroy_graph)(void *graph);
 };

@@ -11,11 +11,12 @@ static atomic_int closed, calls_under_way, threads_held, graph_threads_loose;
 static atomic_uint subscription;
 static atomic_bool graph_made;
 
-/* Runtime calls make driver calls, and only the outermost counts. A call that straddles a detach is never
- * heard to end, so all this holds for one subscription only. */
+/* Runtime calls make driver calls, and only the outermost counts. A call may never be heard to end, if it
+ * straddles a detach or a change in what is heard. So flags stand where a depth would drift, and all this
+ * holds for one subscription only. */
 static _Thread_local struct thread_state {
-    unsigned subscription, depth;
-    bool launches_graphs;
+    unsigned subscription;
+    bool in_runtime_call, in_driver_call, launches_graphs, passes;
 } this_thread;
 
 void gate_reset(void) {
@@ -46,6 +47,14 @@ static void note_graphs(const char *function) {
     }
 }
 
+bool gate_must_always_hear(const char *function) {
+    return strstr(function, "Graph") || strstr(function, "BeginCapture") || strstr(function, "EndCapture");
+}
+
+static bool in_a_call(void) {
+    return this_thread.in_runtime_call || this_thread.in_driver_call;
+}
+
 void gate_on_cuda_call(void *user, uint32_t domain, uint32_t id, const void *data) {
     (void)user, (void)id;
     if (domain != DOMAIN_DRIVER && domain != DOMAIN_RUNTIME)
@@ -53,16 +62,17 @@ void gate_on_cuda_call(void *user, uint32_t domain, uint32_t id, const void *dat
     const struct callback_data *call = data;
     if (this_thread.subscription != subscription)
         this_thread = (struct thread_state){.subscription = subscription};
-    if (call->site != SITE_EXIT) {
-        if (call->function && starts_with(call->function, "cu"))
-            note_graphs(call->function);
-        if (this_thread.depth++ == 0)
-            calls_under_way++;
-    } else if (this_thread.depth > 0 && --this_thread.depth == 0) {
-        calls_under_way--;
-        if (closed)
-            hold();
-    }
+    if (this_thread.passes)
+        return;
+    bool entering = call->site != SITE_EXIT, was_in_a_call = in_a_call();
+    if (entering && call->function && starts_with(call->function, "cu"))
+        note_graphs(call->function);
+    if (domain == DOMAIN_RUNTIME)
+        this_thread.in_runtime_call = entering;
+    this_thread.in_driver_call = entering && domain == DOMAIN_DRIVER;
+    calls_under_way += in_a_call() - was_in_a_call;
+    if (was_in_a_call && !in_a_call() && closed)
+        hold();
 }
 
 static void nap(void) {
@@ -71,7 +81,7 @@ static void nap(void) {
 
 bool gate_close(uint64_t patience_ms, uint64_t max_hold_ms) {
     /* Whatever CUPTI calls on our own thread passes. */
-    this_thread = (struct thread_state){.subscription = subscription, .depth = 1};
+    this_thread = (struct thread_state){.subscription = subscription, .passes = true};
     uint64_t deadline = deadline_in_ms(patience_ms), hold_deadline = deadline_in_ms(max_hold_ms);
     for (closed = 1; graph_threads_loose > 0 || calls_under_way > 0; nap()) {
         if (threads_held == 0)

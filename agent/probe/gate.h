@@ -12,6 +12,9 @@
 void gate_reset(void); /* Before each subscription. */
 api_callback gate_on_cuda_call;
 
+/* It must hear of the other calls only to close, and for a moment before. */
+bool gate_must_always_hear(const char *function);
+
 /* Waits until no call is under way and every thread that has launched a graph is held: for `patience_ms`
  * at most, and holding none for more than `max_hold_ms`. Returns whether those threads are held, which is
  * the part that CUPTI cannot do without. gate_open() must follow. */

@@ -126,7 +126,8 @@ bool link_await_request(struct request *request) {
             return false;
     }
     sent_bytes = 0;
-    return request->magic == WIRE_MAGIC && request->version == WIRE_VERSION && request->window_ms > 0 &&
+    uint32_t version = request->flags & ONLY_IF_SURE ? SURE_REQUEST_VERSION : WIRE_VERSION;
+    return request->magic == WIRE_MAGIC && request->version == version && request->window_ms > 0 &&
            request->window_ms <= MAX_WINDOW_MS;
 }
 

@@ -55,6 +55,14 @@ static inline bool starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+/* Moves past the digits. strtoul would need glibc 2.38 wherever it was built with that. */
+static inline uint64_t read_digits(const char **text) {
+    uint64_t number = 0;
+    for (; **text >= '0' && **text <= '9' && number <= UINT32_MAX; ++*text)
+        number = number * 10 + (uint64_t)(**text - '0');
+    return number;
+}
+
 /* Names a text by its content. 0 is kept for "no text". */
 static inline uint64_t hash_text(const char *text, size_t length) {
     uint64_t hash = length;

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 #define EXIT_PATIENCE_MS 3000
+/* The driver keeps about 76 KB each time that CUPTI comes and goes. One that stays takes no more. */
+#define MAX_DETACHES 3000
 
 struct settings settings;
 static _Atomic uint64_t clock_offset_ns;
@@ -20,13 +22,21 @@ static bool is_on(const char *name) {
     return value && *value && *value != '0';
 }
 
+static uint32_t number(const char *name, uint32_t fallback) {
+    const char *value = secure_getenv(name);
+    uint64_t parsed = value && *value ? read_digits(&value) : fallback;
+    return (value && *value) || parsed > UINT32_MAX ? fallback : (uint32_t)parsed;
+}
+
 void read_settings(void) {
     copy_variable(settings.workload, sizeof settings.workload, "WARPWATCH_WORKLOAD", "");
     copy_variable(settings.sockets, sizeof settings.sockets, "WARPWATCH_PROBE_SOCKET",
                   "/run/warpwatch/probe.sock");
     copy_variable(settings.cupti_path, sizeof settings.cupti_path, "WARPWATCH_CUPTI_PATH", "");
     copy_variable(settings.cuda_home, sizeof settings.cuda_home, "CUDA_HOME", "/usr/local/cuda");
-    settings.stay_attached = is_on("WARPWATCH_STAY_ATTACHED");
+    settings.max_detaches = number("WARPWATCH_MAX_DETACHES", MAX_DETACHES);
+    if (is_on("WARPWATCH_STAY_ATTACHED"))
+        settings.max_detaches = 0;
     settings.never_attach = is_on("WARPWATCH_NEVER_ATTACH");
 }
 

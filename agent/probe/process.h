@@ -5,7 +5,8 @@
 
 struct settings { /* Copied once, since getenv would race with the program's setenv. */
     char workload[256], sockets[2048], cupti_path[2048], cuda_home[1024];
-    bool stay_attached, never_attach;
+    uint32_t max_detaches;
+    bool never_attach;
 };
 
 extern struct settings settings;

@@ -36,15 +36,25 @@ static const char *const TRIVIAL_CALLS[] = {
 static const struct cupti *cupti;
 static void *subscriber;
 static bool has_stayed;
+static uint32_t detaches;
 
-static void skip_trivial_calls(uint32_t domain, int (*enable_call)(uint32_t id, uint8_t on)) {
+static bool is_trivial(const char *function) {
+    for (size_t index = 0; index < COUNT(TRIVIAL_CALLS); index++)
+        if (starts_with(function, TRIVIAL_CALLS[index]))
+            return true;
+    return false;
+}
+
+/* Each callback and each record makes a launch slower, so the window has only those that it needs. */
+static void thin_out(uint32_t domain, int (*enable_record)(uint32_t id, uint8_t on)) {
     const char *name;
-    for (uint32_t id = 1; enable_call && id < MAX_CALLBACK_ID; id++) {
+    for (uint32_t id = 1; id < MAX_CALLBACK_ID; id++) {
         if (cupti->callback_name(domain, id, &name) != RESULT_OK || !name)
             continue;
-        for (size_t index = 0; index < COUNT(TRIVIAL_CALLS); index++)
-            if (starts_with(name, TRIVIAL_CALLS[index]))
-                enable_call(id, 0);
+        if (!gate_must_always_hear(name))
+            cupti->enable_callback(0, subscriber, domain, id);
+        if (enable_record && is_trivial(name))
+            enable_record(id, 0);
     }
 }
 
@@ -58,17 +68,24 @@ static int enable_records(void) {
     for (size_t index = 0; index < COUNT(KINDS); index++)
         if ((result = cupti->enable(KINDS[index])))
             return result;
-    skip_trivial_calls(DOMAIN_RUNTIME, cupti->enable_runtime_call);
-    skip_trivial_calls(DOMAIN_DRIVER, cupti->enable_driver_call);
+    thin_out(DOMAIN_RUNTIME, cupti->enable_runtime_call);
+    thin_out(DOMAIN_DRIVER, cupti->enable_driver_call);
     return RESULT_OK;
 }
 
-static int start_recording(void) {
+static int hear_every_call(void) {
     int result;
     if ((result = cupti->enable_domain(1, subscriber, DOMAIN_RUNTIME)) ||
         (result = cupti->enable_domain(1, subscriber, DOMAIN_DRIVER)))
         return result;
     sleep_ms(LAUNCH_PATIENCE_MS); /* The gate knows nothing of calls that began before now. */
+    return RESULT_OK;
+}
+
+static int start_recording(void) {
+    int result = hear_every_call();
+    if (result != RESULT_OK)
+        return result;
     gate_close(LAUNCH_PATIENCE_MS, LAUNCH_PATIENCE_MS);
     result = enable_records();
     gate_open();
@@ -93,6 +110,7 @@ struct refused session_start(const struct cupti *loaded) {
 
 uint64_t session_collect(void) {
     size_t dropped = 0;
+    hear_every_call();
     gate_close(LAUNCH_PATIENCE_MS, LAUNCH_PATIENCE_MS);
     cupti->flush(FLUSH_FORCED);
     cupti->dropped_records(NULL, 0, &dropped);
@@ -114,7 +132,7 @@ static void switch_off(void) {
 /* A graph that was made while CUPTI was in the process can fault the GPU once CUPTI has left. We see none
  * that is made between windows, so if CUPTI stays once, it stays for good. */
 static bool may_finalize(void) {
-    return cupti->version >= FIRST_VERSION_THAT_DETACHES && !settings.stay_attached && !has_stayed &&
+    return cupti->version >= FIRST_VERSION_THAT_DETACHES && detaches < settings.max_detaches && !has_stayed &&
            !gate_saw_a_graph_made() && !exiting();
 }
 
@@ -137,6 +155,8 @@ enum detachment session_detach(void) {
     has_stayed = !finalize();
     if (has_stayed)
         switch_off();
+    else
+        detaches++;
     subscriber = NULL;
     pool_release(!has_stayed);
     return has_stayed ? RESIDENT : DETACHED;

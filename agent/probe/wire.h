@@ -18,9 +18,17 @@
 #define MAX_WINDOW_MS 600000
 #define MAX_TEXT_BYTES 4096
 
+enum request_flag {
+    LOOK_FIRST = 1,   /* Refuse if the work that is queued on the GPU does not end. */
+    ONLY_IF_SURE = 2, /* Also refuse if that cannot be found out. */
+};
+
+/* A request with ONLY_IF_SURE has this version, so that a probe that would ignore the flag hangs up. */
+#define SURE_REQUEST_VERSION 2
+
 struct request {
-    uint32_t magic, version, window_ms, flags; /* No flag is defined yet. */
-    uint64_t max_bytes;                        /* The window ends early once this much has been sent. */
+    uint32_t magic, version, window_ms, flags;
+    uint64_t max_bytes; /* The window ends early once this much has been sent. */
 };
 
 enum frame_type {
@@ -54,7 +62,9 @@ enum refusal {
     COLLECTIVES,
     EXITING,
     NO_MEMORY,
-    FORBIDDEN
+    FORBIDDEN,
+    WORK_NEVER_ENDS,
+    NOT_SURE,
 };
 
 struct refused {

@@ -4,11 +4,12 @@ A recording is one process's window: `RECORDING_MAGIC`, a PROCESS frame, the pro
 then what the agent learnt of the threads. Readers skip frames whose type they do not know.
 """
 
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from struct import Struct
 
 MAGIC = b"WWPR"
 VERSION = 1
+SURE_REQUEST_VERSION = 2
 MAX_WINDOW_MS = 600_000
 MAX_FRAME_BYTES = 2**16
 
@@ -44,6 +45,16 @@ class Refusal(IntEnum):
     EXITING = 6
     NO_MEMORY = 7
     FORBIDDEN = 8
+    WORK_NEVER_ENDS = 9
+    NOT_SURE = 10
+
+
+class Caution(IntFlag):
+    """A request's flags."""
+
+    NONE = 0
+    LOOK_FIRST = 1
+    ONLY_IF_SURE = 2
 
 
 class Detachment(IntEnum):
@@ -77,3 +88,8 @@ THREAD_STATE = Struct("<QQIB19s")  # start_ns, end_ns, tid, activity, system cal
 
 def frame(kind: int, body: bytes) -> bytes:
     return HEADER.pack(kind, len(body)) + body
+
+
+def request(window_ms: int, caution: Caution, max_bytes: int) -> bytes:
+    version = SURE_REQUEST_VERSION if Caution.ONLY_IF_SURE in caution else VERSION
+    return REQUEST.pack(MAGIC, version, window_ms, caution, max_bytes)

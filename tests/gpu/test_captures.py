@@ -81,7 +81,7 @@ def test_ten_captures_in_a_row_leave_the_program_right_and_nothing_behind(host, 
         before = marked(host.folder / "stop"), files(host)
         reports = [host.desk.capture(seconds=0.3) for _ in range(10)]
         assert [(report.state, report.message) for report in reports] == [(UPLOADED, "")] * 10
-        assert (marked(host.folder / "stop"), files(host)) == before
+        until(lambda: (marked(host.folder / "stop"), files(host)) == before, "the clearing up", 10)
     assert analysis(host, reports[-1])["gpus"][0]["kernels"] > 100
     print("seconds from request to upload:", [(r.updated_ms - r.created_ms) / 1000 for r in reports])
 

@@ -5,6 +5,7 @@ import shutil
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,8 @@ from tests.support.planted import SCENARIOS, TORCH_SCENARIOS
 from tests.support.probe_rig import Rig
 from tests.support.probe_workers import MANY_THREADS, PROGRAMS, TORCH_GRAPHS, Workers, build_workers
 from tests.support.waiting import until
-from warpwatch_agent.capture.failure import CaptureFailure
+from warpwatch_agent.capture.failure import CaptureFailure, Refusal
+from warpwatch_agent.capture.tools.tool import Doubt
 from warpwatch_analysis.diagnoses import diagnose
 from warpwatch_analysis.readers import nsys_report, probe
 from warpwatch_analysis.trace.selection import select
@@ -123,6 +125,16 @@ def test_an_exit_at_any_moment_of_a_capture_is_clean(rig, workers):
             time.sleep(delay_ms / 1000)
 
 
+def test_so_is_one_while_the_attach_waits_for_a_long_kernel(rig, workers):
+    with Workers(workers, "backlog", env=rig.environment("late")) as program:
+        program.start()
+        time.sleep(0.1)
+        recording = rig.begin("late", 0.02)
+        time.sleep(0.3)
+        assert not recording.done()
+    assert recording.exception().cause == "target_exited"
+
+
 def test_pytorch_has_its_ranges_and_its_own_profiler_afterwards(rig):
     with Workers(TORCH_GRAPHS, "profiled", env=rig.environment("torch")) as program:
         program.start()
@@ -136,27 +148,50 @@ def test_pytorch_has_its_ranges_and_its_own_profiler_afterwards(rig):
     assert failure.cause == "profiler_busy"
 
 
-def test_an_automatic_capture_spares_a_persistent_kernel_and_takes_a_program_that_pauses(tmp_path, workers):
-    def under_probe(host, worker):
-        command = [*WARPWATCH, "run", "--name", worker, "--", *workers]
-        return Workers(command, worker, env=os.environ | host.env)
+class TestOnAGpuThatNeverPauses:
+    @pytest.fixture
+    def host(self, tmp_path):
+        with Host(tmp_path / "host") as host, host.agent():
+            yield host
 
-    with Host(tmp_path / "host") as host, host.agent():
-        with under_probe(host, "persistent") as program:
-            program.start()
-            host.desk.target("persistent", lambda target: target.tool)
-            # The kernel has only just been launched, and the driver's figure looks back.
-            until(lambda: any((row["util_pct"] or 0) >= 98 for row in host.collector.samples()), "load", 20)
-            report = host.desk.capture(0.2, workload="persistent", automatic=True)
-            print(report.message, [row["util_pct"] for row in host.collector.samples()])
-            assert report.cause == "may_deadlock" and "never pauses" in report.message
-            program.pause()
-            program.start()
+    @staticmethod
+    @contextmanager
+    def running(host, program, *arguments):
+        command = [*WARPWATCH, "run", "--name", "full", "--", *program]
+        with Workers(command, *arguments, env=os.environ | host.env) as running:
+            running.start()
+            host.desk.target("full", lambda target: target.tool)
+            time.sleep(1)  # The driver's figure looks back, to what ran before.
+            until(lambda: any((row["util_pct"] or 0) >= 98 for row in host.collector.samples()[-1:]), "load")
+            yield running
+            running.pause()
+            running.start()
             time.sleep(0.1)
-            assert program.pause().iterations > 10
-        with under_probe(host, "nvtx") as program:
-            program.start()
-            assert host.desk.result(host.desk.capture(0.2, workload="nvtx", automatic=True))
+            stretch = running.pause()
+        assert stretch.iterations and not stretch.errors
+
+    @pytest.mark.parametrize("automatic", [True, False])
+    def test_a_persistent_kernel_is_spared(self, host, workers, automatic):
+        with self.running(host, workers, "sporadic", "persistent"):
+            report = host.desk.capture(0.2, automatic=automatic)
+        assert report.cause == "may_deadlock" and "has not ended" in report.message
+
+    def test_a_schedule_captures_work_that_ends(self, host, workers):
+        with self.running(host, workers, "heavy", "heavy", "replay"):
+            assert host.desk.result(host.desk.capture(0.2, automatic=True))
+
+    def test_graphs_that_are_being_made_are_not_spoilt(self, host, workers):
+        with self.running(host, workers, "heavy", "heavy", "record"):
+            assert "capture it once by hand" in host.desk.capture(0.2, automatic=True).message
+            assert host.desk.result(host.desk.capture(0.2))
+
+
+def test_a_look_for_a_persistent_kernel_does_pytorch_no_harm(rig):
+    doubt = Doubt(if_unsure=Refusal("may_deadlock", "It could not tell."))
+    with Workers(TORCH_GRAPHS, env=rig.environment("torch")) as program:
+        program.start()
+        assert len(rig.trace("torch", 0.2, doubt=doubt).kernels)
+        assert program.pause().errors == 0
 
 
 class TestAgreementWithNsys:

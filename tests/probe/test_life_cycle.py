@@ -10,6 +10,7 @@ from tests.support.probe_rig import Rig
 from tests.support.probe_standin import DETACHED, RECORDING, RESIDENT, Program, build
 from tests.support.waiting import until
 from warpwatch_agent.capture.failure import CaptureFailure
+from warpwatch_agent.capture.tools.tool import Doubt
 from warpwatch_analysis.readers import probe
 from warpwatch_proto import probe_wire as wire
 
@@ -119,6 +120,24 @@ def test_it_stays_switched_off_where_detaching_is_unsafe(built, rig, variables):
         good_trace(rig)
         assert program.do("state") == RESIDENT
         assert "switched off" in rig.record("demo", 0.3).warnings[0]
+
+
+def test_it_stays_once_it_has_detached_as_often_as_it_may(built, rig):
+    with Program(built, rig.run_dir, WARPWATCH_MAX_DETACHES="2") as program:
+        states = [rig.begin("demo", 0.01).exception() and program.do("state") for _ in range(4)]
+    assert states == [DETACHED, DETACHED, RESIDENT, RESIDENT]
+
+
+@pytest.mark.parametrize("ending", ["cancel", "exit"])
+def test_a_look_for_a_persistent_kernel_that_is_cut_short_does_not_attach(built, rig, ending):
+    with Program(built, rig.run_dir, STANDIN_DRAWS="1") as program:
+        program.do("persist")
+        recording = rig.begin("demo", LONG_S, doubt=Doubt(if_unsure=None))
+        if ending == "cancel":
+            rig.targets()  # by which time the request is on its way
+            recording.cancel()
+            until(lambda: rig.begin("demo", 1, doubt=Doubt(None)).exception().cause == "may_deadlock")
+    assert recording.cancelled() or failure_of(recording).cause in ("target_exited", "may_deadlock")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
-"""No schedule or incident attaches to a program that may have a persistent kernel."""
+"""No capture attaches to a persistent kernel, and no schedule or incident to what may be one."""
 
 import os
+import socket
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from warpwatch_agent.capture.policy import PolicyFile
 from warpwatch_agent.capture.targets import Targets
 from warpwatch_agent.capture.tools.tool import Attachment, Target
 from warpwatch_agent.sources.source import Reading
+from warpwatch_proto import probe_wire as wire
 from warpwatch_proto.catalog import GPU, PROCESS
 from warpwatch_proto.samples import Sample, Subject
 from warpwatch_proto.v1 import capture_pb2 as pb
@@ -117,6 +119,42 @@ def test_a_pause_lets_one_capture_in_and_a_person_vouches_for_good(host, program
     host.stop()
     host.start().desk.target("demo")
     assert capture(host, automatic=True).state == UPLOADED
+
+
+class TestWhereTheProbeCanLook:
+    """The stand-ins abort if CUPTI attaches to a persistent kernel, or if a graph capture is spoilt."""
+
+    @pytest.fixture
+    def program(self, built, host):
+        with Program(built, host.run_dir, STANDIN_DRAWS="1", STANDIN_GPUS="2") as program:
+            program.do("worker")
+            host.desk.target("demo")
+            host.service.watch(loads(a=100))
+            yield program
+
+    @pytest.mark.parametrize("automatic", [True, False])
+    def test_a_persistent_kernel_is_spared_and_a_full_gpu_is_captured(self, host, program, automatic):
+        program.do("persist")
+        report = capture(host, automatic)
+        assert (report.state, report.cause, report.window_start_ms) == (REFUSED, "may_deadlock", 0)
+        assert "has not ended" in report.message
+        program.do("desist")
+        assert capture(host, automatic).state == UPLOADED
+
+    def test_a_program_that_is_making_graphs_is_left_to_a_person(self, host, program):
+        program.do("open-graphs")
+        assert "capture it once by hand" in capture(host, automatic=True).message
+        assert capture(host, automatic=False).state == UPLOADED
+
+
+def test_a_probe_too_old_to_look_is_not_asked_in_a_way_that_it_would_obey(host):
+    with socket.socket(socket.AF_UNIX) as old:
+        until(lambda: old.connect_ex(str(host.run_dir / "probe.sock")) == 0)
+        old.sendall(wire.frame(wire.Frame.HELLO, b"WWPR\1\0\0\0demo"))
+        host.desk.target("demo")
+        id = host.desk.ask(seconds=0.2, automatic=True)
+        assert wire.REQUEST.unpack(old.recv(100))[1] != 1
+    assert host.desk.outcome(id).cause == "may_deadlock"
 
 
 def test_a_schedule_is_refused_once_and_comes_back_at_the_next_pause(host, program, monkeypatch):

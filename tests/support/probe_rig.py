@@ -61,11 +61,12 @@ class Rig:
     def target(self, workload):
         return until(lambda: self.targets().get(workload))
 
-    def begin(self, workload, seconds, preset="full", max_bytes=2**30):
+    def begin(self, workload, seconds, preset="full", max_bytes=2**30, doubt=None):
         """A future of the recording."""
         folder = self.folder / f"capture-{next(self._numbers)}"
         folder.mkdir()
-        order = Order(self.target(workload), preset, seconds, folder, max_bytes, Policy(), _nothing, _nothing)
+        target = self.target(workload)
+        order = Order(target, preset, seconds, folder, max_bytes, Policy(), _nothing, _nothing, doubt=doubt)
         return asyncio.run_coroutine_threadsafe(self.tool.record(order), self._loop)
 
     def record(self, workload, seconds, **options):

@@ -44,7 +44,8 @@ class Workers:
         self._server.listen()
         self._server.settimeout(120)
         self._control = None
-        self.process = subprocess.Popen([*command, address, *workers], env=env, stdin=subprocess.DEVNULL)
+        quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}  # nsys draws progress bars
+        self.process = subprocess.Popen([*command, address, *workers], env=env, **quiet)
 
     def __enter__(self):
         return self.ready()

@@ -33,6 +33,10 @@ class ScriptedTool:
         ]
 
     async def record(self, order):
+        if order.doubt and order.doubt.if_unsure:
+            raise order.doubt.if_unsure
+        if order.doubt and order.doubt.if_unsure:
+            raise order.doubt.if_unsure
         self.orders.append(order)
         order.window_opened()
         while not self.may_end.is_set():

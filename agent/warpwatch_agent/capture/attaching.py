@@ -1,8 +1,8 @@
-"""Decides whether a tool may attach to a program while nobody is watching.
+"""Decides from outside whether a tool may attach to a program without looking first.
 
 To attach, CUPTI holds every launch until the GPU has drained. A kernel that waits for the host, as a
-persistent one does, then never ends. Nothing in the process can safely look for one: each call that could
-would invalidate a graph capture in progress. So the agent goes by what it sees from outside.
+persistent one does, then never ends. The probe can look for one, but that takes seconds and not every
+program allows it. So it looks only where what the agent sees leaves a doubt.
 """
 
 import json

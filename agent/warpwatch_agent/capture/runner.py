@@ -6,6 +6,7 @@ import logging
 import os
 import shutil
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -28,7 +29,7 @@ from warpwatch_agent.capture.journal import (
 from warpwatch_agent.capture.policy import MIB
 from warpwatch_agent.capture.reducing import reduce
 from warpwatch_agent.capture.targets import Targets, user_name
-from warpwatch_agent.capture.tools.tool import Order, Recording
+from warpwatch_agent.capture.tools.tool import Doubt, Order, Recording
 from warpwatch_proto.limits import wire_text
 from warpwatch_proto.v1 import capture_pb2 as pb
 
@@ -166,11 +167,12 @@ class Runner:
                 await asyncio.sleep(wait_s + 0.01)
                 began = time.monotonic()
                 continue
-            unattended = entry.report.request.automatic
-            if not (danger := unattended and self.guard.refusal(choice.target, self._earlier(choice))):
+            if not (danger := self.guard.refusal(choice.target, self._earlier(choice))):
                 return choice
+            if not entry.report.request.automatic:
+                return replace(choice, doubt=Doubt(if_unsure=None))
             if time.monotonic() > began + PAUSE_PATIENCE_S:
-                raise danger
+                return replace(choice, doubt=Doubt(if_unsure=danger))
             await asyncio.sleep(0.2)
 
     def _rest_needed_s(self, choice: Choice) -> float:
@@ -195,8 +197,9 @@ class Runner:
         request.preset, request.seconds = choice.preset, choice.seconds
         entry.scratch = str(scratch)
         facts = {"user": user_name(target.uid), "gpu_uuids": self._targets.gpu_uuids(target)}
+        doing = "Looking for a persistent kernel." if choice.doubt else f"Starting {target.tool}."
         try:
-            if not self._journal.update(entry, state=RUNNING, message=f"Starting {target.tool}.", **facts):
+            if not self._journal.update(entry, state=RUNNING, message=doing, **facts):
                 raise disk_full()
             order = self._order(entry, choice, disk.make_scratch(scratch))
             # Its imports take longer than its work, so it starts while the tool records.
@@ -243,6 +246,7 @@ class Runner:
             opened,
             closed,
             tuple(hot),
+            choice.doubt,
         )
 
     def _close_window(self, entry: Entry) -> bool:

@@ -1,5 +1,7 @@
 """Words for the reasons that a probe gives for not recording."""
 
+from warpwatch_agent.capture import failure
+from warpwatch_agent.capture.attaching import MAY_DEADLOCK
 from warpwatch_agent.capture.failure import CaptureFailure
 from warpwatch_proto.probe_wire import Refusal
 
@@ -56,6 +58,13 @@ def explain(who: str, refusal: int, code: int) -> CaptureFailure:
             return CaptureFailure(
                 "unsafe_to_attach",
                 f"{who} forbids attaching, by WARPWATCH_NEVER_ATTACH. Start the program with --tool nsys.",
+            )
+        case Refusal.WORK_NEVER_ENDS:
+            return failure.Refusal(
+                MAY_DEADLOCK,
+                f"{who} has GPU work that has not ended in 10 s. If that is a persistent kernel, attaching"
+                " would deadlock it: start the program with --tool nsys. If the work does end, add the"
+                " workload to safe_to_attach in the host's policy.",
             )
         case Refusal.EXITING:
             return exited(who)

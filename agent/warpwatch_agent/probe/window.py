@@ -4,15 +4,17 @@ import asyncio
 import contextlib
 import errno
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from warpwatch_agent.capture.deadline import within
 from warpwatch_agent.capture.failure import CaptureFailure
+from warpwatch_agent.capture.tools.tool import Doubt
 from warpwatch_agent.probe import refusals
 from warpwatch_agent.probe.listener import Peer
+from warpwatch_agent.tasks import within
 from warpwatch_proto import probe_wire as wire
-from warpwatch_proto.probe_wire import Frame
+from warpwatch_proto.probe_wire import Caution, Frame
 
 ANSWER_PATIENCE_S = 30.0  # beyond the window: attaching waits for the work that is queued on the GPU
 _WRITE_BYTES = 2**20
@@ -29,6 +31,8 @@ class Window:
     finished: bool = False
     saw_gpu_work: bool = False
     detachment: int | None = None
+    doubt: Doubt | None = None
+    opened: Callable[[], None] | None = None  # called just before the probe attaches
 
     @property
     def who(self) -> str:
@@ -41,7 +45,7 @@ class Window:
         window_ms = min(max(round(seconds * 1000), 1), wire.MAX_WINDOW_MS)
         stop_at_bytes = min(int(self.max_bytes * _SHARE_TO_STOP_AT), _MAX_PROBE_BYTES)
         try:
-            with self.peer.asked(wire.REQUEST.pack(wire.MAGIC, wire.VERSION, window_ms, 0, stop_at_bytes)):
+            with self.peer.asked(wire.request(window_ms, self._caution(), stop_at_bytes)):
                 refusal = await within(window_ms / 1000 + ANSWER_PATIENCE_S, self._receive())
         except asyncio.TimeoutError:
             if self.finished:
@@ -65,6 +69,15 @@ class Window:
                 cause, f"Cannot write in {self.path.parent}: {error.strerror}. Make room there."
             ) from error
 
+    @property
+    def _if_unsure(self) -> CaptureFailure | None:
+        return self.doubt.if_unsure if self.doubt else None
+
+    def _caution(self) -> Caution:
+        if self._if_unsure:
+            return Caution.LOOK_FIRST | Caution.ONLY_IF_SURE
+        return Caution.LOOK_FIRST if self.doubt else Caution.NONE
+
     def _write(self, data: bytes | bytearray) -> None:
         with self.path.open("ab") as file:
             file.write(data)
@@ -75,7 +88,12 @@ class Window:
         while frame := await self.peer.next_frame():
             kind, body = frame
             if kind == Frame.REFUSED:
-                return refusals.explain(self.who, *wire.REFUSED.unpack_from(body))
+                refusal, code = wire.REFUSED.unpack_from(body)
+                if refusal == wire.Refusal.NOT_SURE and self._if_unsure:
+                    return self._if_unsure
+                return refusals.explain(self.who, refusal, code)
+            if not total_bytes and self.opened:
+                self.opened()
             if kind == Frame.DETACHED:
                 (self.detachment,) = wire.DETACHED.unpack_from(body)
                 break
@@ -90,6 +108,8 @@ class Window:
                 pending.clear()
             self.saw_gpu_work |= kind == Frame.OPERATIONS
             self.finished |= kind == Frame.FINISHED
+        if not total_bytes and self._if_unsure:  # a probe that is too old to look hangs up
+            return self._if_unsure
         return None if self.finished else refusals.exited(self.who)
 
     def _process_frame(self) -> bytes:

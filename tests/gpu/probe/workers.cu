@@ -4,6 +4,7 @@
 //
 // It connects to SOCKET. Each byte that arrives there starts the workers, or pauses them and is answered
 // with "iterations nanoseconds longest_iteration_ns errors". It exits when the socket closes.
+#include <dlfcn.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
@@ -52,6 +53,10 @@ struct Mailbox {
 __global__ void answer_requests(Mailbox *box) {
     for (long long began = clock64(); !box->closed && clock64() - began < 120'000'000'000;)
         box->answer = box->request;
+}
+
+__global__ void spin(long long cycles) {
+    for (long long began = clock64(); clock64() - began < cycles;) continue;
 }
 
 // A stream, a counter on the GPU, and what that counter should be.
@@ -208,10 +213,29 @@ static Step requests(Lane &lane) {
     };
 }
 
+// Once started, it queues some five seconds of work and never waits for it.
+static Step backlog(Lane &lane) {
+    return [&, round = 0]() mutable {
+        if (round < 2) spin<<<1, 1, 0, lane.stream>>>(round++ * 10'000'000'000);
+        usleep(1000);
+    };
+}
+
+// The least that any profiler does to attach and detach. CUPTI_LIBRARY names the library.
+static Step attachments(Lane &) {
+    void *cupti = dlopen(getenv("CUPTI_LIBRARY"), RTLD_NOW);
+    auto subscribe = (int (*)(void **, void (*)(), void *))dlsym(cupti, "cuptiSubscribe");
+    auto finalize = (int (*)())dlsym(cupti, "cuptiFinalize");
+    return [=] {
+        void *subscriber;
+        expect(subscribe(&subscriber, [] {}, nullptr) == 0 && finalize() == 0, "CUPTI");
+    };
+}
+
 static const std::map<std::string, Step (*)(Lane &)> WORKERS = {
     {"launch", launches}, {"heavy", heavy},       {"copy", copies},      {"alloc", allocations},
     {"replay", replays},  {"record", recordings}, {"sporadic", sporadic}, {"nvtx", annotations},
-    {"renew", renewals},  {"persistent", requests},
+    {"renew", renewals},  {"persistent", requests}, {"backlog", backlog}, {"cupti", attachments},
 };
 
 static std::mutex mutex;

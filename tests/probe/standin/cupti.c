@@ -27,7 +27,7 @@ static struct {
     buffer_request *request;
     buffer_return *give_back;
     uint64_t (*clock)(void);
-    bool domains[3], kinds[64], skips_get_device, made_graph, system_threads;
+    bool callbacks[3][1024], kinds[64], skips_get_device, made_graph, system_threads;
     char *kernel_name; /* Freed by cuptiFinalize, as the real names are. */
     size_t dropped, held;
     struct {
@@ -107,7 +107,7 @@ static const char *name_of(uint32_t id) {
 static void call_back(uint32_t domain, uint32_t id, uint32_t site) {
     api_callback *callback = NULL;
     LOCKED {
-        callback = state.domains[domain] ? state.callback : NULL;
+        callback = state.callbacks[domain][id] ? state.callback : NULL;
     }
     if (callback)
         callback(NULL, domain, id, &(struct callback_data){site, name_of(id)});
@@ -144,7 +144,7 @@ int cuptiSubscribe(void **subscriber, api_callback *callback, void *user) {
     if (getenv("STANDIN_TAKEN"))
         return RESULT_MULTIPLE_SUBSCRIBERS;
     LOCKED {
-        REQUIRE(!state.callback);
+        REQUIRE(!state.callback && !standin_kernel_persists);
         state.callback = callback;
         state.kernel_name = state.kernel_name ? state.kernel_name : strdup("_ZN4demo5scaleIfEEvPT_");
     }
@@ -157,7 +157,7 @@ int cuptiUnsubscribe(void *subscriber) {
     LOCKED {
         REQUIRE(subscriber == &state && state.callback);
         state.callback = NULL;
-        memset(state.domains, 0, sizeof state.domains);
+        memset(state.callbacks, 0, sizeof state.callbacks);
     }
     return RESULT_OK;
 }
@@ -172,7 +172,12 @@ int cuptiUnsubscribe(void *subscriber) {
 
 int cuptiEnableDomain(uint32_t on, void *subscriber, uint32_t domain) {
     REQUIRE(subscriber == &state);
-    AS_SUBSCRIBER(state.domains[domain] = on);
+    AS_SUBSCRIBER(memset(state.callbacks[domain], on, sizeof state.callbacks[domain]));
+}
+
+int cuptiEnableCallback(uint32_t on, void *subscriber, uint32_t domain, uint32_t id) {
+    REQUIRE(subscriber == &state);
+    AS_SUBSCRIBER(state.callbacks[domain][id] = on);
 }
 
 int cuptiSetThreadIdType(uint32_t type) {

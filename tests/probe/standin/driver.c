@@ -1,4 +1,7 @@
-/* Stands in for libcuda.so.1. */
+/* Stands in for libcuda.so.1. It aborts the program where the real one would spoil a graph capture.
+ *
+ *   STANDIN_DRIVER  its version      STANDIN_GPUS  how many      STANDIN_DRAWS  graphs can be drawn
+ */
 #include "driver.h"
 
 #include <dlfcn.h>
@@ -8,7 +11,26 @@
 
 void (*_Atomic standin_hook)(uint32_t domain, uint32_t id);
 
-atomic_bool standin_gpu_is_stuck;
+atomic_bool standin_gpu_is_stuck, standin_kernel_persists, standin_graph_is_open;
+static atomic_uint graphs_made;
+static _Thread_local uint32_t capture_mode;
+static atomic_int handles;
+
+__attribute__((destructor)) static void report_leaks(void) {
+    if (handles != 0)
+        fputs("stand-in driver: a context, an event or a graph was not given back\n", stderr);
+}
+
+static int hand_out(void **handle, uintptr_t value) {
+    handles++;
+    *handle = (void *)value;
+    return 0;
+}
+
+static int take_back(bool valid) {
+    handles -= valid;
+    return !valid;
+}
 
 int cuInit(unsigned flags) {
     void *tool = dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW);
@@ -57,4 +79,61 @@ int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
 int cuDeviceGetAttribute(int *value, uint32_t attribute, int device) {
     *value = (int)attribute + device;
     return 0;
+}
+
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+    return hand_out(context, (uintptr_t)device + 1);
+}
+
+int cuDevicePrimaryCtxRelease_v2(int device) {
+    return take_back(device >= 0);
+}
+
+int cuCtxSetCurrent(void *context) {
+    (void)context;
+    return 0;
+}
+
+int cuThreadExchangeStreamCaptureMode(uint32_t *mode) {
+    uint32_t before = capture_mode;
+    capture_mode = *mode;
+    *mode = before;
+    return 0;
+}
+
+int cuEventCreate(void **event, unsigned flags) {
+    return hand_out(event, flags + 1);
+}
+
+int cuCtxRecordEvent(void *context, void *event) {
+    if (standin_graph_is_open)
+        abort();
+    return !context || !event;
+}
+
+int cuEventQuery(void *event) {
+    if (!event || capture_mode != CAPTURE_MODE_RELAXED)
+        abort();
+    return standin_kernel_persists ? RESULT_NOT_READY : 0;
+}
+
+int cuEventDestroy_v2(void *event) {
+    return take_back(event);
+}
+
+int cuGraphCreate(void **graph, unsigned flags) {
+    /* While one is open, the program is forever beginning new ones. */
+    return (int)flags + hand_out(graph, graphs_made += 1 + standin_graph_is_open);
+}
+
+int cuGraphDebugDotPrint(void *graph, const char *path, unsigned flags) {
+    FILE *file = getenv("STANDIN_DRAWS") && !flags ? fopen(path, "w") : NULL;
+    if (!file)
+        return 304;
+    fprintf(file, "digraph dot {\nsubgraph cluster_%1$zu {\nlabel=\"graph_%1$zu\";\n}\n}\n", (size_t)graph);
+    return fclose(file);
+}
+
+int cuGraphDestroy(void *graph) {
+    return take_back(graph);
 }

@@ -13,6 +13,7 @@ enum {
 };
 
 extern atomic_bool standin_gpu_is_stuck; /* CALL_WAIT does not return while it is. */
+extern atomic_bool standin_kernel_persists, standin_graph_is_open;
 
 /* Set while CUPTI is in the driver. It is told of each call as that returns. */
 extern void (*_Atomic standin_hook)(uint32_t domain, uint32_t id);

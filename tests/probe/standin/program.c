@@ -160,6 +160,10 @@ static int obey(const char *command) {
         standin_gpu_is_stuck = IS("stick");
     if (IS("stick"))
         return pthread_create(&workers[worker_count++], NULL, wait_for_gpu, NULL);
+    if (IS("persist") || IS("desist"))
+        standin_kernel_persists = IS("persist");
+    if (IS("open-graphs"))
+        standin_graph_is_open = true;
     if (IS("nccl"))
         return !dlopen("libnccl.so.2", RTLD_NOW);
     if (IS("state"))

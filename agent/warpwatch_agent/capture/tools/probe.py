@@ -51,7 +51,6 @@ class ProbeTool:
     async def record(self, order: Order) -> Recording:
         windows = self._windows(order)
         samplers = [ThreadSampler(window.peer.pid) for window in windows if order.preset != "light"]
-        order.window_opened()
         try:
             failures = await _record_all(windows, samplers, order)
         finally:
@@ -79,7 +78,13 @@ class ProbeTool:
         if not peers:
             raise refusals.exited(order.target.workload)
         return [
-            Window(peer, order.folder / f"{index}{wire.RECORDING_SUFFIX}", order.max_bytes // len(peers))
+            Window(
+                peer,
+                order.folder / f"{index}{wire.RECORDING_SUFFIX}",
+                order.max_bytes // len(peers),
+                doubt=order.doubt,
+                opened=order.window_opened,
+            )
             for index, peer in enumerate(peers)
         ]
 

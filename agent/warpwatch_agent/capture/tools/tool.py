@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from warpwatch_agent.capture.failure import Refusal
 from warpwatch_agent.capture.policy import Job, Policy
 
 
@@ -29,6 +30,13 @@ class Attachment:
 
     pid: int
     command: str  # the same for each run of one program; empty if unknown
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """The target may have a persistent kernel, so the tool must look for one before it attaches."""
+
+    if_unsure: Refusal | None  # to raise if it cannot tell; without one, it goes ahead
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,7 @@ class Order:
     window_opened: Callable[[], None]  # to call as the profiler begins to disturb the target
     window_closed: Callable[[], None]  # to call once it no longer does
     hot_kernels: tuple[str, ...] = ()  # the longest-running kernels in this workload's latest trace
+    doubt: Doubt | None = None
 
 
 @dataclass(frozen=True)
