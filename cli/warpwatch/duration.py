@@ -12,11 +12,14 @@ _LONGEST_S = 10 * 365 * 86_400
 class Duration(click.ParamType):  # type: ignore[type-arg]  # generic only in recent versions
     name = "duration"
 
+    def __init__(self, *, allow_zero: bool = False) -> None:
+        self._shortest_s = 0 if allow_zero else 0.001
+
     def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> timedelta:
         if isinstance(value, timedelta):
             return value
-        seconds = duration_s(str(value), default_unit="s") or 0
-        if not 0.001 <= seconds <= _LONGEST_S:
+        seconds = duration_s(str(value), default_unit="s")
+        if seconds is None or not self._shortest_s <= seconds <= _LONGEST_S:
             self.fail(
                 f"{value!r} is not a duration such as 90s, 15m, 2h or 7d, of up to ten years.", param, ctx
             )

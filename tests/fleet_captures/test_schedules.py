@@ -125,3 +125,11 @@ def test_the_commands(fleet, command):
     assert isinstance(command("schedules", "remove", "s").exception, NotFoundError)
     actions = [entry.action for entry in fleet.client.audit(who="grace")]
     assert actions == [f"schedule_{verb}" for verb in ("remove", "resume", "pause", "add")]
+
+
+def test_a_run_can_be_asked_to_start_on_the_dot(fleet, command):
+    assert command("schedules", "add", "sharp", "--cron", "0 3 * * *", "--jitter", "0").exit_code == 0
+    assert fleet.client.schedules()[0].jitter_s == 0
+    assert "not a duration" in command("schedules", "add", "never", "--every", "0").output
+    assert "sharp" in command("audit", "--since", "1h", "--csv").stdout
+    assert "sharp" not in command("audit", "--until", "2020-01-01", "--csv").stdout

@@ -6,6 +6,7 @@ import click
 from warpwatch.capture_options import subject_options
 from warpwatch.client import Client
 from warpwatch.client.capture_models import HostSchedule, Schedule
+from warpwatch.completion import host_names
 from warpwatch.connection import connection_options
 from warpwatch.duration import Duration
 from warpwatch.listing import Form, form_options, print_json, print_rows
@@ -47,14 +48,16 @@ def list_schedules(on_hosts: bool, form: Form, client: Client) -> None:
 @click.option("--cron", metavar="EXPRESSION", help='Five fields, such as "0 3 * * *".')
 @click.option("--timezone", metavar="ZONE", help="For --cron, such as Europe/Berlin.  [default: UTC]")
 @click.option(
-    "--jitter", type=Duration(), help="Spread a run over this long.  [default: a tenth of the period]"
+    "--jitter",
+    type=Duration(allow_zero=True),
+    help="Spread a run over this long.  [default: a tenth of the period]",
 )
-@click.option("--host", help="Only this host.")
+@click.option("--host", shell_complete=host_names, help="Only this host.")
 @subject_options
 @connection_options
 def add(name: str, every: timedelta | None, jitter: timedelta | None, client: Client, **fields: Any) -> None:
     """Add a schedule. Unless narrowed, it captures every workload that the fleet offers."""
-    every_s, jitter_s = (length.total_seconds() if length else None for length in (every, jitter))
+    every_s, jitter_s = (None if length is None else length.total_seconds() for length in (every, jitter))
     _print(client.add_schedule(name, every_s=every_s, jitter_s=jitter_s, **fields))
 
 
