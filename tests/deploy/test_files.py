@@ -7,11 +7,14 @@ import shutil
 import subprocess
 import sys
 
+import click
 import pytest
 
 from tests.support.paths import ROOT
 from warpwatch import settings
+from warpwatch.commands import agent
 from warpwatch_agent.capture.policy import read_policy
+from warpwatch_agent.capture.rundir import SYSTEM_RUN_DIR
 from warpwatch_agent.settings import AgentSettings
 from warpwatch_collector.settings import CollectorSettings
 
@@ -112,6 +115,35 @@ def test_the_pod_has_the_units_rights_and_a_sound_policy(manifests, tmp_path):
     assert [f"CAP_{name}" for name in container["securityContext"]["capabilities"]["add"]] == granted.split()
     (tmp_path / "policy.toml").write_text(manifests["ConfigMap"]["data"]["policy.toml"])
     assert "probe" in read_policy(tmp_path / "policy.toml").tools
+
+
+def test_the_pod_holds_together_and_the_agent_takes_its_arguments(manifests):
+    """What the API server and the kubelet check beyond the schema."""
+    daemons = manifests["DaemonSet"]["spec"]
+    assert daemons["selector"]["matchLabels"].items() <= daemons["template"]["metadata"]["labels"].items()
+    (container,) = daemons["template"]["spec"]["containers"]
+    volumes = {volume["name"]: volume for volume in daemons["template"]["spec"]["volumes"]}
+    mounted = {mount["mountPath"]: volumes.pop(mount["name"]) for mount in container["volumeMounts"]}
+    assert not volumes
+
+    verb, *words = container["args"]
+    given, rest, _ = agent.command.make_parser(click.Context(agent.command)).parse_args(words)
+    assert (verb, rest) == ("agent", [])
+    (policy_folder, policy), config = os.path.split(given["policy"]), given["config"]
+    assert mounted[policy_folder]["configMap"]["name"] == manifests["ConfigMap"]["metadata"]["name"]
+    assert policy in manifests["ConfigMap"]["data"] and "secret" in mounted[os.path.dirname(config)]
+    assert mounted[str(SYSTEM_RUN_DIR)]["hostPath"]["path"] == str(SYSTEM_RUN_DIR)
+
+
+def test_a_standalone_python_with_another_checksum_is_refused(tmp_path):
+    """The only curl on its PATH is a stand-in, so nothing is fetched."""
+    for name in ("uname", "sha256sum"):
+        (tmp_path / name).symlink_to(shutil.which(name))
+    (tmp_path / "curl").write_text('#!/bin/sh\nwhile [ "$1" != -o ]; do shift; done\necho other >"$2"\n')
+    (tmp_path / "curl").chmod(0o755)
+    words = ("--download-python", "aarch64", tmp_path)
+    verdict = judge("/bin/sh", DEPLOY / "install.sh", *words, env={"PATH": str(tmp_path)})
+    assert (verdict.returncode, verdict.stdout) == (1, "") and "checksum" in verdict.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The life of one host, under a real systemd. The tests are its steps, and run in order.
 
 Only CUDA, CUPTI and nsys are stand-ins. The standalone Python is this interpreter, packed as one.
+The host has no network, pip has no index, and the last step checks every address that curl was given.
 """
 
 import json
@@ -15,6 +16,7 @@ import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -39,6 +41,11 @@ CURRENT = "/opt/warpwatch/agent/current"
 STATE = "/var/lib/warpwatch/agent"
 BUNDLE = f"warpwatch-{VERSION}-bundle-{os.uname().machine}.tar.gz"
 KEPT = f"cat {STATE}/identity.json /etc/warpwatch/warpwatch.toml /etc/warpwatch/policy.toml"
+FIRST_RELEASE = "661f1c3"
+NOTING_CURL = """#!/bin/sh
+for word; do case $word in *://*) echo "$word" >>/srv/fetched;; esac; done
+exec /usr/bin/curl "$@"
+"""
 
 
 def pack_python(archive):
@@ -84,8 +91,11 @@ def machine(tmp_path_factory):
     (srv / "cuda").mkdir()
     probe_standin.build(srv / "cuda")
     StandIns(srv / "nsight")
-    (root / "usr/local/bin/nsys").write_text('#!/bin/sh\nexec /srv/nsight/nsys "$@"\n')
-    (root / "usr/local/bin/nsys").chmod(0o755)
+    for name, script in (("nsys", '#!/bin/sh\nexec /srv/nsight/nsys "$@"\n'), ("curl", NOTING_CURL)):
+        (root / "usr/local/bin" / name).write_text(script)
+        (root / "usr/local/bin" / name).chmod(0o755)
+    (srv / "fetched").touch()
+    (srv / "fetched").chmod(0o666)
     with booted(root) as machine:
         machine.run("useradd -m ops && useradd -m trainer && chmod 700 /home/trainer")
         yield machine
@@ -132,9 +142,13 @@ def capture(machine, arguments):
     return newest
 
 
-def test_the_collector_installs_from_a_wheel(machine):
-    said = machine.run("sh /srv/install.sh --role collector --from /srv/*.whl")
+def install_collector(machine, installer):
+    said = machine.run(f"{installer} --role collector")
     machine.run(f"{said.rpartition('For a token: ')[2]} >/root/token")
+
+
+def test_the_collector_installs_from_a_wheel(machine):
+    install_collector(machine, "sh /srv/install.sh --from /srv/*.whl")
     assert ask(machine, "hosts") == []
     assert machine.run(f"ps -o user= {machine.show(COLLECTOR, 'MainPID')}") == "warpwatch"
 
@@ -303,3 +317,30 @@ def test_purging_leaves_nothing(machine):
     assert machine.run("find /etc /opt /usr/local /var/lib /var/tmp -name '*warpwatch*'") == ""
     machine.run("id warpwatch", status=1)
     assert machine.show("detector", "SubState") == "running"
+
+
+def test_an_upgrade_from_the_first_release_keeps_spool_identity_and_data(machine):
+    archive = ["git", "-C", ROOT, "archive", "--prefix=first/", "-o", machine.path("/srv/first.tar")]
+    if subprocess.run([*archive, FIRST_RELEASE]).returncode:
+        pytest.skip("this checkout lacks the first release")
+    machine.run("tar -xf /srv/first.tar -C /srv")
+    install_collector(machine, "/srv/first/deploy/install.sh")
+    machine.run(install_line(machine))
+    early = f"time < toDateTime({int(time.time())})"
+    expect_samples(machine)
+    kept, stored = machine.run(KEPT), samples(machine, early)
+    machine.run(f"systemctl stop {COLLECTOR}")
+    away = int(time.time())
+    time.sleep(10)  # the old agent spools these
+    machine.run("/srv/checkout/deploy/install.sh")
+    machine.run("/srv/checkout/deploy/install.sh --role collector")
+
+    assert machine.run(KEPT) == kept
+    assert samples(machine, early) == stored > 0
+    until(lambda: samples(machine, f"time BETWEEN toDateTime({away}) AND toDateTime({away + 10})") >= 9)
+    expect_samples(machine)
+    assert [host["name"] for host in ask(machine, "hosts")] == ["gpu-1"]
+
+
+def test_nothing_was_fetched_but_from_the_collector(machine):
+    assert {urlsplit(url).netloc for url in machine.run("cat /srv/fetched").split()} == {"127.0.0.1:7480"}
