@@ -84,6 +84,7 @@ static void record(const struct cupti *cupti, const struct request *request) {
     mark_log_open();
     link_send(FRAME_STARTED, &started, sizeof started);
     while (!passed(deadline) && !exiting() && !finished.hit_size_limit && link_stays_quiet(TICK_MS)) {
+        session_ends_at(deadline);
         if (pool_running_low())
             cupti->flush(0);
         pool_drain(activities_forward, REUSE);
@@ -126,7 +127,7 @@ static void attach_and_record(const struct driver *driver, const struct request 
         return refuse(NO_MEMORY, errno);
 
     set_clock();
-    struct refused answer = session_start(cupti);
+    struct refused answer = session_start(cupti, request->window_ms);
     if (answer.refusal == ACCEPTED)
         record(cupti, request);
     struct detached detached = {session_detach()};

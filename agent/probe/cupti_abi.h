@@ -86,7 +86,6 @@ typedef void buffer_return(void *context, uint32_t stream, uint8_t *buffer, size
 struct cupti {
     uint32_t version;
     int (*subscribe)(void **subscriber, api_callback *, void *user);
-    int (*unsubscribe)(void *subscriber);
     int (*enable_domain)(uint32_t on, void *subscriber, uint32_t domain);
     int (*enable_callback)(uint32_t on, void *subscriber, uint32_t domain, uint32_t id);
     int (*callback_name)(uint32_t domain, uint32_t id, const char **name);

@@ -7,20 +7,20 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static atomic_int closed, calls_under_way, threads_held, graph_threads_loose;
-static atomic_uint subscription;
+static atomic_int state, calls_under_way, threads_held, graph_threads_loose;
+static atomic_uint window;
 static atomic_bool graph_made;
 
 /* Runtime calls make driver calls, and only the outermost counts. A call may never be heard to end, if it
  * straddles a detach or a change in what is heard. So flags stand where a depth would drift, and all this
- * holds for one subscription only. */
+ * holds for one window only. */
 static _Thread_local struct thread_state {
-    unsigned subscription;
+    unsigned window;
     bool in_runtime_call, in_driver_call, launches_graphs, passes;
 } this_thread;
 
 void gate_reset(void) {
-    subscription++;
+    window++;
     calls_under_way = graph_threads_loose = 0;
 }
 
@@ -28,8 +28,8 @@ static void hold(void) {
     int saved_errno = errno;
     threads_held++;
     graph_threads_loose -= this_thread.launches_graphs;
-    while (closed)
-        syscall(SYS_futex, &closed, FUTEX_WAIT_PRIVATE, 1, NULL);
+    for (int seen; (seen = state) != OPEN;)
+        syscall(SYS_futex, &state, FUTEX_WAIT_PRIVATE, seen, NULL);
     graph_threads_loose += this_thread.launches_graphs;
     threads_held--;
     errno = saved_errno;
@@ -55,35 +55,48 @@ static bool in_a_call(void) {
     return this_thread.in_runtime_call || this_thread.in_driver_call;
 }
 
+/* It counts itself before it looks, so either it finds the gate closed or gate_close finds it. */
+static void enter(void) {
+    for (calls_under_way++; state == CLOSED_BOTH_WAYS; calls_under_way++) {
+        calls_under_way--;
+        hold();
+    }
+}
+
+static void leave(void) {
+    calls_under_way--;
+    if (state != OPEN)
+        hold();
+}
+
 void gate_on_cuda_call(void *user, uint32_t domain, uint32_t id, const void *data) {
     (void)user, (void)id;
-    if (domain != DOMAIN_DRIVER && domain != DOMAIN_RUNTIME)
+    if (this_thread.window != window)
+        this_thread = (struct thread_state){.window = window};
+    if (this_thread.passes || (domain != DOMAIN_DRIVER && domain != DOMAIN_RUNTIME))
         return;
     const struct callback_data *call = data;
-    if (this_thread.subscription != subscription)
-        this_thread = (struct thread_state){.subscription = subscription};
-    if (this_thread.passes)
-        return;
     bool entering = call->site != SITE_EXIT, was_in_a_call = in_a_call();
     if (entering && call->function && starts_with(call->function, "cu"))
         note_graphs(call->function);
     if (domain == DOMAIN_RUNTIME)
         this_thread.in_runtime_call = entering;
     this_thread.in_driver_call = entering && domain == DOMAIN_DRIVER;
-    calls_under_way += in_a_call() - was_in_a_call;
-    if (was_in_a_call && !in_a_call() && closed)
-        hold();
+    if (in_a_call() && !was_in_a_call)
+        enter();
+    else if (was_in_a_call && !in_a_call())
+        leave();
 }
 
 static void nap(void) {
     nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
 }
 
-bool gate_close(uint64_t patience_ms, uint64_t max_hold_ms) {
+bool gate_close(enum gate_state how, uint64_t patience_ms, uint64_t max_hold_ms) {
     /* Whatever CUPTI calls on our own thread passes. */
-    this_thread = (struct thread_state){.subscription = subscription, .passes = true};
+    this_thread = (struct thread_state){.window = window, .passes = true};
     uint64_t deadline = deadline_in_ms(patience_ms), hold_deadline = deadline_in_ms(max_hold_ms);
-    for (closed = 1; graph_threads_loose > 0 || calls_under_way > 0; nap()) {
+    for (state = how; calls_under_way > 0 || (how == CLOSED_TO_RETURNS && graph_threads_loose > 0); nap()) {
         if (threads_held == 0)
             hold_deadline = deadline_in_ms(max_hold_ms);
         if (passed(deadline) || passed(hold_deadline))
@@ -93,14 +106,14 @@ bool gate_close(uint64_t patience_ms, uint64_t max_hold_ms) {
 }
 
 void gate_open(void) {
-    closed = 0;
-    syscall(SYS_futex, &closed, FUTEX_WAKE_PRIVATE, INT_MAX);
+    state = OPEN;
+    syscall(SYS_futex, &state, FUTEX_WAKE_PRIVATE, INT_MAX);
     while (threads_held > 0) /* Or one that is on its way out would count as held the next time. */
         nap();
 }
 
 void gate_after_fork(void) {
-    closed = 0;
+    state = OPEN;
 }
 
 bool gate_saw_a_graph_made(void) {

@@ -1,25 +1,31 @@
-/* Holds the program's threads as their CUDA calls return, while CUPTI's state changes.
+/* Holds the program's threads at the edge of their CUDA calls, while CUPTI's state changes.
  *
- * CUPTI does not guard against calls that are under way: a graph launch that straddles cuptiFinalize runs
- * with freed buffers, and the GPU faults. Nor can a call be held as it begins, since CUPTI then writes to
- * freed memory. So every thread that launches graphs must be caught on its way out of some call.
+ * CUPTI does not guard against calls that are under way. A graph launch that straddles cuptiFinalize runs
+ * with freed buffers, and the GPU faults. A launch that straddles a forced flush writes its record through a
+ * freed pointer.
  *
  * Nothing may wait for the agent while the gate is closed. */
 #pragma once
 
 #include "cupti_abi.h"
 
-void gate_reset(void); /* Before each subscription. */
+enum gate_state {
+    OPEN,
+    CLOSED_TO_RETURNS, /* For cuptiFinalize: a call that is held as it begins would go on to freed memory. */
+    CLOSED_BOTH_WAYS,
+};
+
+void gate_reset(void); /* Before each window. */
 api_callback gate_on_cuda_call;
 
-/* It must hear of the other calls only to close, and for a moment before. */
+/* It must hear of the other calls only to close, and for a while before. */
 bool gate_must_always_hear(const char *function);
 
-/* Waits until no call is under way and every thread that has launched a graph is held: for `patience_ms`
- * at most, and holding none for more than `max_hold_ms`. Returns whether those threads are held, which is
- * the part that CUPTI cannot do without. gate_open() must follow. */
-bool gate_close(uint64_t patience_ms, uint64_t max_hold_ms);
+/* Waits until no call is under way: for `patience_ms` at most, and holding no thread for more than
+ * `max_hold_ms`. Closed to returns only, it also waits until every thread that has launched a graph is held,
+ * and returns whether they are. gate_open() must follow. */
+bool gate_close(enum gate_state how, uint64_t patience_ms, uint64_t max_hold_ms);
 void gate_open(void);
 void gate_after_fork(void);
 
-bool gate_saw_a_graph_made(void); /* Or changed, in any subscription. */
+bool gate_saw_a_graph_made(void); /* Or changed, in any window. */

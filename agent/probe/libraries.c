@@ -55,7 +55,6 @@ static bool bind_cupti(void *library) {
     return BIND(get_version, library, "cuptiGetVersion") && get_version(&cupti.version) == RESULT_OK &&
            cupti.version >= VERSION_OF_12_0 && cupti.version < VERSION_OF_14_0 &&
            BIND(cupti.subscribe, library, "cuptiSubscribe") &&
-           BIND(cupti.unsubscribe, library, "cuptiUnsubscribe") &&
            BIND(cupti.enable_domain, library, "cuptiEnableDomain") &&
            BIND(cupti.enable_callback, library, "cuptiEnableCallback") &&
            BIND(cupti.callback_name, library, "cuptiGetCallbackName") &&

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #define EXIT_PATIENCE_MS 3000
-/* The driver keeps about 76 KB each time that CUPTI comes and goes. One that stays takes no more. */
-#define MAX_DETACHES 3000
+/* Each time that CUPTI comes and goes, it leaves 0.6 MiB behind on the GPU. One that stays takes no more. */
+#define MAX_DETACHES 400
 
 struct settings settings;
 static _Atomic uint64_t clock_offset_ns;

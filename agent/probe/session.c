@@ -12,6 +12,8 @@
 #define DETACH_ATTEMPTS 3
 #define DETACH_PATIENCE_MS 700
 #define MAX_HOLD_MS 100
+/* The gate knows nothing of a call that began unheard, and its thread may have lost the CPU since. */
+#define UNHEARD_CALL_MS 100
 #define MAX_CALLBACK_ID 1024
 
 /* Graphs are traced by node. Traced whole, one that was made before the attach crashes CUPTI. */
@@ -34,8 +36,9 @@ static const char *const TRIVIAL_CALLS[] = {
 };
 
 static const struct cupti *cupti;
-static void *subscriber;
-static bool has_stayed;
+static void *subscriber; /* Kept where CUPTI stays: to unsubscribe frees what calls under way are using. */
+static bool in_session, hears_graphs_only, has_stayed;
+static uint64_t knows_every_call_at;
 static uint32_t detaches;
 
 static bool is_trivial(const char *function) {
@@ -51,7 +54,7 @@ static void thin_out(uint32_t domain, int (*enable_record)(uint32_t id, uint8_t 
     for (uint32_t id = 1; id < MAX_CALLBACK_ID; id++) {
         if (cupti->callback_name(domain, id, &name) != RESULT_OK || !name)
             continue;
-        if (!gate_must_always_hear(name))
+        if (hears_graphs_only && !gate_must_always_hear(name))
             cupti->enable_callback(0, subscriber, domain, id);
         if (enable_record && is_trivial(name))
             enable_record(id, 0);
@@ -73,60 +76,54 @@ static int enable_records(void) {
     return RESULT_OK;
 }
 
-static int hear_every_call(void) {
-    int result;
-    if ((result = cupti->enable_domain(1, subscriber, DOMAIN_RUNTIME)) ||
-        (result = cupti->enable_domain(1, subscriber, DOMAIN_DRIVER)))
-        return result;
-    sleep_ms(LAUNCH_PATIENCE_MS); /* The gate knows nothing of calls that began before now. */
-    return RESULT_OK;
+static int hear_calls(bool on) {
+    int result = cupti->enable_domain(on, subscriber, DOMAIN_RUNTIME);
+    return result == RESULT_OK ? cupti->enable_domain(on, subscriber, DOMAIN_DRIVER) : result;
+}
+
+/* Subscribing comes first: it is how CUPTI tells us that another profiler is at work. */
+static int subscribe(void) {
+    void *new_subscriber;
+    int result = cupti->subscribe(&new_subscriber, gate_on_cuda_call, NULL);
+    if (result == RESULT_OK)
+        subscriber = new_subscriber;
+    bool is_ours = result == RESULT_MULTIPLE_SUBSCRIBERS && subscriber && hear_calls(false) == RESULT_OK;
+    return is_ours ? RESULT_OK : result;
 }
 
 static int start_recording(void) {
-    int result = hear_every_call();
+    int result = hear_calls(true);
     if (result != RESULT_OK)
         return result;
-    gate_close(LAUNCH_PATIENCE_MS, LAUNCH_PATIENCE_MS);
+    knows_every_call_at = deadline_in_ms(UNHEARD_CALL_MS);
+    sleep_ms(LAUNCH_PATIENCE_MS);
+    gate_close(CLOSED_TO_RETURNS, LAUNCH_PATIENCE_MS, LAUNCH_PATIENCE_MS);
     result = enable_records();
     gate_open();
     return result;
 }
 
-struct refused session_start(const struct cupti *loaded) {
+struct refused session_start(const struct cupti *loaded, uint64_t window_ms) {
     cupti = loaded;
     gate_reset();
-    /* Subscribing comes first: it is how CUPTI tells us that another profiler is at work. */
-    int result = cupti->subscribe(&subscriber, gate_on_cuda_call, NULL);
-    if (result != RESULT_OK) {
-        subscriber = NULL;
+    int result = subscribe();
+    if (result != RESULT_OK)
         return (struct refused){result == RESULT_MULTIPLE_SUBSCRIBERS ? CUPTI_TAKEN : CUPTI_FAILED,
                                 (uint32_t)result};
-    }
+    in_session = true;
+    hears_graphs_only = window_ms > UNHEARD_CALL_MS;
     precede_exit_handlers();
     result = start_recording();
     precede_exit_handlers();
     return (struct refused){result == RESULT_OK ? ACCEPTED : CUPTI_FAILED, (uint32_t)result};
 }
 
-uint64_t session_collect(void) {
-    size_t dropped = 0;
-    hear_every_call();
-    gate_close(LAUNCH_PATIENCE_MS, LAUNCH_PATIENCE_MS);
-    cupti->flush(FLUSH_FORCED);
-    cupti->dropped_records(NULL, 0, &dropped);
-    gate_open();
-    return dropped;
-}
-
-static void switch_off(void) {
-    gate_close(LAUNCH_PATIENCE_MS, LAUNCH_PATIENCE_MS);
-    for (size_t index = COUNT(KINDS); index-- > 0;)
-        cupti->disable(KINDS[index]);
-    cupti->disable(KIND_CONTEXT);
-    cupti->flush(FLUSH_FORCED);
-    cupti->dropped_records(NULL, 0, &(size_t){0});
-    gate_open();
-    cupti->unsubscribe(subscriber);
+void session_ends_at(uint64_t deadline) {
+    if (hears_graphs_only && deadline_in_ms(UNHEARD_CALL_MS) >= deadline) {
+        hear_calls(true);
+        hears_graphs_only = false;
+        knows_every_call_at = deadline_in_ms(UNHEARD_CALL_MS);
+    }
 }
 
 /* A graph that was made while CUPTI was in the process can fault the GPU once CUPTI has left. We see none
@@ -136,10 +133,38 @@ static bool may_finalize(void) {
            !gate_saw_a_graph_made() && !exiting();
 }
 
+static void stop_recording(void) {
+    gate_close(CLOSED_BOTH_WAYS, LAUNCH_PATIENCE_MS, LAUNCH_PATIENCE_MS);
+    for (size_t index = COUNT(KINDS); index-- > 0;)
+        cupti->disable(KINDS[index]);
+    cupti->disable(KIND_CONTEXT);
+    gate_open();
+}
+
+/* A forced flush frees what a thread that is starting a record still uses, so as few kinds as possible are
+ * left on. Kernels must be, if CUPTI is to leave: switched off first, even if switched on again, they make a
+ * graph fault after the finalize. Then only the gate keeps threads out, and it must know of them all. */
+uint64_t session_collect(void) {
+    size_t dropped = 0;
+    session_ends_at(0);
+    while (!passed(knows_every_call_at) && may_finalize())
+        sleep_ms(1);
+    if (may_finalize()) {
+        cupti->disable(KIND_RUNTIME); /* A call's own record starts before the gate hears of it. */
+        cupti->disable(KIND_DRIVER);
+    } else {
+        stop_recording();
+    }
+    gate_close(CLOSED_BOTH_WAYS, MAX_HOLD_MS, MAX_HOLD_MS);
+    cupti->flush(FLUSH_FORCED);
+    cupti->dropped_records(NULL, 0, &dropped);
+    gate_open();
+    return dropped;
+}
+
 static bool finalize(void) {
     for (int attempt = 0; attempt < DETACH_ATTEMPTS && may_finalize(); attempt++) {
-        bool held = gate_close(DETACH_PATIENCE_MS, MAX_HOLD_MS);
-        /* Recording is left on, for only then does it wait for the GPU before it frees its buffers. */
+        bool held = gate_close(CLOSED_TO_RETURNS, DETACH_PATIENCE_MS, MAX_HOLD_MS);
         bool finalized = held && may_finalize() && cupti->finalize() == RESULT_OK;
         gate_open();
         if (held)
@@ -150,14 +175,17 @@ static bool finalize(void) {
 }
 
 enum detachment session_detach(void) {
-    if (!subscriber)
+    if (!in_session)
         return DETACHED;
+    in_session = false;
     has_stayed = !finalize();
-    if (has_stayed)
-        switch_off();
-    else
+    if (has_stayed) {
+        session_collect(); /* Which stops the recording, if a finalize was expected. */
+        hear_calls(false);
+    } else {
+        subscriber = NULL;
         detaches++;
-    subscriber = NULL;
+    }
     pool_release(!has_stayed);
     return has_stayed ? RESIDENT : DETACHED;
 }

@@ -5,7 +5,10 @@
 #include "wire.h"
 
 /* Whatever the answer, session_detach() must follow. */
-struct refused session_start(const struct cupti *cupti);
+struct refused session_start(const struct cupti *cupti, uint64_t window_ms);
+
+/* Call it every few milliseconds. It gets ready for the end, which otherwise takes a little longer. */
+void session_ends_at(uint64_t deadline);
 
 /* Has CUPTI return every buffer, and says how many records it dropped. */
 uint64_t session_collect(void);

@@ -24,8 +24,7 @@ pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(not (find_nsys() and find_ncu() and shutil.which("nvcc")), reason="no Nsight or nvcc"),
 ]
-# A GPU's counters serve one ncu at a time.
-uses_counters = pytest.mark.xdist_group("counters")
+uses_counters = pytest.mark.alone  # ncu keeps other programs off the GPU
 PROGRAMS = Path(__file__).parent / "programs"
 ME = pwd.getpwuid(os.geteuid()).pw_name
 

@@ -15,7 +15,7 @@ from warpwatch_proto.nsight import find_ncu
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(not (find_ncu() and shutil.which("nvcc")), reason="no ncu or nvcc"),
-    pytest.mark.xdist_group("counters"),
+    pytest.mark.alone,
 ]
 
 

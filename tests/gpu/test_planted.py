@@ -20,7 +20,7 @@ from warpwatch_analysis.readers import nsys_report
 from warpwatch_analysis.trace import archive
 from warpwatch_proto.nsight import find_nsys
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 
 PROGRAMS = Path(__file__).parent / "programs"
 FIXABLE = [

@@ -71,10 +71,11 @@ def test_many_cycles_do_no_harm(rig, workers, torch, arguments, detaches):
         sizes_mib, recordings = [], []
         for cycle in range(CYCLES):
             try:
-                recordings.append(rig.record("soak", 0.01 if cycle else 0.5))
+                recordings.append(rig.record("soak", 0.01 if cycle % 10 else 0.2))
                 shutil.rmtree(recordings[-1].data)
             except CaptureFailure as failure:
                 assert failure.cause == "no_cuda_events", (cycle, failure)
+            assert program.process.poll() is None, cycle
             sizes_mib.append(program.resident_mib())
         stretch = program.pause()
     growth_mib = sizes_mib[-1] - sizes_mib[CYCLES // 2]
@@ -148,6 +149,15 @@ def test_pytorch_has_its_ranges_and_its_own_profiler_afterwards(rig):
     assert failure.cause == "profiler_busy"
 
 
+def test_where_cupti_stays_pytorchs_profiler_does_no_harm(rig):
+    env = rig.environment("torch", WARPWATCH_STAY_ATTACHED="1")
+    with Workers(TORCH_GRAPHS, "profiled-in-vain", env=env) as program:
+        for _ in range(2):
+            program.start()
+            assert len(rig.trace("torch", 0.2).kernels)
+            assert program.pause().errors == 0
+
+
 class TestOnAGpuThatNeverPauses:
     @pytest.fixture
     def host(self, tmp_path):
@@ -194,6 +204,7 @@ def test_a_look_for_a_persistent_kernel_does_pytorch_no_harm(rig):
         assert program.pause().errors == 0
 
 
+@pytest.mark.alone
 class TestAgreementWithNsys:
     """All the programs start together, and nsys writes its reports together. The windows take turns."""
 

@@ -19,7 +19,7 @@ from tests.support.recording import RecordingCollector
 from tests.support.waiting import until
 from warpwatch_proto.v1 import agent_pb2
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 
 SECONDS = 12
 # Our name: nvidia-smi's, and by how much the medians may differ. The two do not read at the same moments.

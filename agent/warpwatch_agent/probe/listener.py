@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from warpwatch_agent.capture.processes import peer_credentials
 from warpwatch_agent.probe.launch import SOCKET_NAME
 from warpwatch_agent.tasks import within
 from warpwatch_agent.workload import MAX_NAME_CHARS, describe
@@ -18,16 +19,14 @@ MAX_PEERS = 512
 MAX_PEERS_OF_ONE_USER = 256
 HELLO_PATIENCE_S = 5.0
 RETRY_S = 1.0
-_CREDENTIALS = struct.Struct("iII")
 
 
 class Peer:
     """One process with the probe in it. The kernel says who it is; its pid is 0 if it is out of sight."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection = writer.get_extra_info("socket")
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        self.pid, self.uid, self.gid = map(int, _CREDENTIALS.unpack(credentials))
+        credentials = peer_credentials(writer.get_extra_info("socket"))
+        self.pid, self.uid, self.gid = credentials.pid, credentials.uid, credentials.gid
         self.workload = self.command = ""
         self.version = 0
         self._reader, self._writer = reader, writer

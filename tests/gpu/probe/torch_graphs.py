@@ -1,6 +1,7 @@
 """Replays a CUDA graph beside eager work and checks both. It is driven just as workers.cu is.
 
-With "record" it also records a new graph now and then. With "profiled" it uses torch.profiler at each pause.
+With "record" it also records a new graph now and then. With "profiled" it uses torch.profiler at each pause,
+and with "profiled-in-vain" it expects that to find CUPTI taken.
 """
 
 import select
@@ -55,6 +56,7 @@ def main(address, *options):
         if control.recv(1):
             took_ns = time.monotonic_ns() - began_ns
             errors += "profiled" in options and not profiler_sees_kernels(recorded)
+            errors += "profiled-in-vain" in options and profiler_sees_kernels(recorded)
             control.sendall(f"{iterations} {took_ns} {longest_ns} {errors:d}\n".encode())
     return errors
 

@@ -27,7 +27,7 @@ static struct {
     buffer_request *request;
     buffer_return *give_back;
     uint64_t (*clock)(void);
-    bool callbacks[3][1024], kinds[64], skips_get_device, made_graph, system_threads;
+    bool callbacks[3][1024], kinds[64], skips_get_device, made_graph, stopped_kernels, system_threads;
     char *kernel_name; /* Freed by cuptiFinalize, as the real names are. */
     size_t dropped, held;
     struct {
@@ -141,7 +141,7 @@ int cuptiGetVersion(uint32_t *version) {
 
 int cuptiSubscribe(void **subscriber, api_callback *callback, void *user) {
     (void)user;
-    if (getenv("STANDIN_TAKEN"))
+    if (getenv("STANDIN_TAKEN") || standin_hook)
         return RESULT_MULTIPLE_SUBSCRIBERS;
     LOCKED {
         REQUIRE(!state.callback && !standin_kernel_persists);
@@ -150,15 +150,6 @@ int cuptiSubscribe(void **subscriber, api_callback *callback, void *user) {
     }
     standin_hook = on_call;
     *subscriber = &state;
-    return RESULT_OK;
-}
-
-int cuptiUnsubscribe(void *subscriber) {
-    LOCKED {
-        REQUIRE(subscriber == &state && state.callback);
-        state.callback = NULL;
-        memset(state.callbacks, 0, sizeof state.callbacks);
-    }
     return RESULT_OK;
 }
 
@@ -208,11 +199,12 @@ int cuptiActivityEnableRuntimeApi(uint32_t id, uint8_t on) {
 }
 
 int cuptiActivityDisable(uint32_t kind) {
-    AS_SUBSCRIBER(state.kinds[kind] = false);
+    AS_SUBSCRIBER(state.kinds[kind] = false, state.stopped_kernels |= kind == KIND_CONCURRENT_KERNEL);
 }
 
 int cuptiActivityFlushAll(uint32_t flags) {
-    AS_SUBSCRIBER(if (flags == FLUSH_FORCED || !getenv("STANDIN_HOARDS")) return_buffers());
+    AS_SUBSCRIBER(REQUIRE(flags != FLUSH_FORCED || !(state.kinds[KIND_RUNTIME] || state.kinds[KIND_DRIVER]));
+                  if (flags == FLUSH_FORCED || !getenv("STANDIN_HOARDS")) return_buffers());
 }
 
 int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *dropped) {
@@ -235,7 +227,7 @@ int cuptiFinalize(void) {
     standin_hook = NULL;
     LOCKED {
         REQUIRE(state.callback && !destroyed && graph_launches_under_way == 0 && !state.made_graph);
-        REQUIRE(state.kinds[KIND_CONCURRENT_KERNEL] || getenv("STANDIN_BROKEN"));
+        REQUIRE(!state.stopped_kernels);
         free(state.kernel_name);
         memset(&state, 0, sizeof state);
     }
