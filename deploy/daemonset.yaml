@@ -18,7 +18,7 @@ data:
     workloads = ["*"]
 
     [schedules.baseline]
-    every = "6h"
+    every = "1d"
     tool = "probe"
     seconds = 1
 ---

@@ -29,14 +29,13 @@ max_share = 0.1            # of any hour that a workload may spend being capture
 disk_budget_mib = 2048
 raw_reports = false        # they hold the environment and command lines, so they stay here
 
-# The probe deadlocks a program that has a persistent kernel. A person's capture goes ahead regardless.
-# Schedules and incidents wait for the GPU to pause, unless a person has captured that program here before,
-# or its workload is listed below as having no such kernel.
+# Attaching would deadlock a persistent kernel, so the probe looks for one where a GPU never pauses.
+# If it cannot tell, schedules and incidents are refused. List here the workloads that have no such kernel.
 safe_to_attach = []
 
 # A short trace of each workload now and then gives an incident something healthy to compare with.
 [schedules.baseline]
-every = "6h"
+every = "1d"
 tool = "probe"
 seconds = 1
 """
