@@ -15,7 +15,8 @@ from warpwatch_analysis.readers.probe_frames import Contents, Records, parse
 from warpwatch_analysis.readers.probe_names import short_name
 from warpwatch_analysis.readers.probe_ranges import MarkKind, pair
 from warpwatch_analysis.trace import model
-from warpwatch_analysis.trace.columns import Ints, Mask, Spans
+from warpwatch_analysis.trace.columns import Ints, Mask
+from warpwatch_analysis.trace.intervals import between
 from warpwatch_analysis.trace.merge import merge
 from warpwatch_analysis.trace.model import Direction, State, StringTable, Trace
 from warpwatch_proto.errors import InputError
@@ -48,9 +49,7 @@ def decode(recordings: Sequence[bytes]) -> Trace:
     warnings = tuple(_warnings(working, start_ns, end_ns, complete_ns))
     if complete_ns < end_ns:
         origin_ns = trace.start_epoch_ns or 0
-        trace = replace(
-            trace, dropped=Spans.of(start_ns=[complete_ns - origin_ns], end_ns=[end_ns - origin_ns])
-        )
+        trace = replace(trace, dropped=between(complete_ns - origin_ns, end_ns - origin_ns))
     return replace(trace, warnings=warnings)
 
 

@@ -8,6 +8,10 @@ from warpwatch_analysis.trace.columns import Ints, Mask, Spans
 _MAX_DEPTH = 256
 
 
+def between(start_ns: int, end_ns: int) -> Spans:
+    return Spans.of(start_ns=[start_ns], end_ns=[end_ns])
+
+
 def union(*tables: Spans) -> Spans:
     spans = Spans.concat(tables)
     spans = spans.take(spans.end_ns > spans.start_ns)
