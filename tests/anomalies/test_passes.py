@@ -11,6 +11,7 @@ from tests.support.fleet_simulator import HOUR_S, MONDAY_S, Simulator, copied, t
 from tests.support.fleet_trials import KINDS, Planter, detect, score
 from warpwatch_analysis.anomalies.fleet import MINUTES, Captured, Fleet, Rollups
 from warpwatch_analysis.anomalies.rollups import RolledUp
+from warpwatch_analysis.anomalies.suspects import Screening
 from warpwatch_analysis.anomalies.thresholds import Thresholds
 from warpwatch_analysis.anomalies.tracking import step
 from warpwatch_proto.errors import WarpwatchError
@@ -85,6 +86,23 @@ def test_passes_within_a_minute_use_its_samples_so_far(plant, limit_s):
     plant(tracks[0], onset_s)
     (anomaly,) = live(tracks, range(MONDAY_S + 305, MONDAY_S + 900, 30))
     assert anomaly.detected_s - onset_s <= limit_s
+
+
+def test_a_screening_holds_until_the_rollups_change_but_silence_does_not_wait_for_that():
+    tracks, now_s = Simulator(3, hours=0.25, interval_s=1).steady("cameras", hosts=2), MONDAY_S + 790
+    faults.silence(tracks[1], now_s - 20)
+    healthy = RolledUp(to_telemetry(arrived(tracks, now_s)))
+    faults.overheat(tracks[0], MONDAY_S + 433)
+    hot, screening = RolledUp(to_telemetry(arrived(tracks, now_s))), Screening()
+
+    def opened(file, revision, at_s):
+        stop = int(np.ceil(at_s / 60))
+        fleet = replace(file.fleet(stop - MINUTES, stop), revision=revision, heartbeats_s={"cameras-0": at_s})
+        return [anomaly.kind for anomaly in step(fleet, at_s, None, Thresholds(), screening)[0].opened]
+
+    assert opened(healthy, 1, now_s) == []
+    assert opened(hot, 1, now_s + 55) == ["silent"]
+    assert opened(hot, 2, now_s + 56) == ["silent", "throttled"]
 
 
 def test_after_an_outage_of_the_collector_only_hosts_that_stay_away_are_silent():

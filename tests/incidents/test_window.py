@@ -37,6 +37,16 @@ def test_a_minute_has_the_aggregates_that_the_detectors_ask_for(rig):
     assert fleet.minutes.last_offset_s[0, -2] == 45
 
 
+def test_the_revision_changes_with_new_samples_and_not_with_time(rig):
+    window, revisions = window_of(rig), []
+    for second, new in ((10, [0]), (20, []), (70, []), (80, [5])):
+        if new:
+            rig.run("a", new)
+        rig.roll_up()
+        revisions.append(window.refresh(rig.zero_s + second, {"a"}).revision)
+    assert revisions[0] == revisions[1] == revisions[2] != revisions[3]
+
+
 def test_a_window_that_has_followed_along_equals_a_fresh_one(rig):
     window = window_of(rig)
     steps = [

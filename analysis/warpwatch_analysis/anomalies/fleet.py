@@ -79,3 +79,4 @@ class Fleet:
     heartbeats_s: Mapping[str, float] = field(default_factory=dict)  # by host: when it was last heard
     sites: Mapping[str, str] = field(default_factory=dict)  # by host: its `site` label
     listening_since_s: float = 0  # when the collector last began to accept samples
+    revision: int | None = None  # if given, it changes whenever the rows do, or the rollups gain anything

@@ -109,6 +109,10 @@ class Moment:
         result: T = self._shared[key]
         return result
 
+    def forget(self) -> None:
+        """What it shares refers back to it, which would keep its view until a garbage collection."""
+        self._shared.clear()
+
     def history(self, row: int) -> "History":
         return self.shared(row, lambda: History(self, row))
 

@@ -1,10 +1,14 @@
 """Small statistics. Those over (GPUs, minutes) look only backwards, and take NaN as unknown."""
 
 import math
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from warpwatch_analysis.anomalies.fleet import Floats, Ints, Mask
+
+T = TypeVar("T", bound=np.generic)
 
 
 def known(values: Floats) -> Floats:
@@ -67,17 +71,21 @@ def longest_run(mask: Mask) -> int:
     return int(np.diff(np.flatnonzero(np.r_[True, ~mask, True])).max()) - 1
 
 
-def trailing_sum(values: Floats | Ints | Mask, minutes: int) -> Floats:
-    totals = np.cumsum(values, axis=1, dtype=np.float64)
-    totals[:, minutes:] -= totals[:, :-minutes].copy()
-    return totals
+def trailing_sum(values: Floats | Ints | Mask, minutes: int) -> NDArray[np.number]:
+    totals = values.astype(np.int32 if values.dtype == bool else np.float64)
+    totals.cumsum(axis=1, dtype=totals.dtype, out=totals)
+    sums = np.empty_like(totals)
+    sums[:, :minutes] = totals[:, :minutes]
+    np.subtract(totals[:, minutes:], totals[:, :-minutes], out=sums[:, minutes:])
+    return sums
 
 
 def trailing_mean(values: Floats, minutes: int) -> Floats:
     present = ~np.isnan(values)
     counts = trailing_sum(present, minutes)
-    counts[counts == 0] = np.nan
-    return trailing_sum(np.where(present, values, 0), minutes) / counts
+    means: Floats = trailing_sum(np.where(present, values, 0), minutes) / np.maximum(counts, 1)
+    means[counts == 0] = np.nan
+    return means
 
 
 def delayed(values: Floats, minutes: int) -> Floats:
@@ -92,6 +100,13 @@ def last_true(mask: Mask) -> Ints:
     return np.maximum.accumulate(np.where(mask, np.arange(mask.shape[1], dtype=np.int32), -1), axis=1)
 
 
+def at_minutes(values: NDArray[T], minutes: Ints) -> NDArray[T]:
+    """Each GPU's values at its own choice of minutes, where one before the first stands for the first."""
+    row_starts = np.arange(len(values))[:, None] * values.shape[1]
+    chosen: NDArray[T] = values.take(row_starts + np.maximum(minutes, 0))  # far faster than take_along_axis
+    return chosen
+
+
 def carried(values: Floats) -> Floats:
     """Each unknown value replaced by the last known one."""
-    return np.take_along_axis(values, np.maximum(last_true(~np.isnan(values)), 0), axis=1)
+    return at_minutes(values, last_true(~np.isnan(values)))

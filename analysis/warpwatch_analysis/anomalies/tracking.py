@@ -10,7 +10,7 @@ from warpwatch_analysis.anomalies.fleet import Fleet, Mask
 from warpwatch_analysis.anomalies.grouping import Grouping
 from warpwatch_analysis.anomalies.history import HOUR_S, Moment, View
 from warpwatch_analysis.anomalies.state import Case, Open, State, dump, load
-from warpwatch_analysis.anomalies.suspects import suspects_at
+from warpwatch_analysis.anomalies.suspects import Screening
 from warpwatch_analysis.anomalies.thresholds import Kind, Thresholds
 
 REVIEW_S = 300  # how often open anomalies are checked for recovery
@@ -18,12 +18,21 @@ _LEAST_REVIEWED = 16
 
 
 def step(
-    fleet: Fleet, now_s: float, stored: Mapping[str, Any] | None, thresholds: Thresholds
+    fleet: Fleet,
+    now_s: float,
+    stored: Mapping[str, Any] | None,
+    thresholds: Thresholds,
+    screening: Screening | None = None,
 ) -> tuple[Changes, dict[str, Any]]:
-    """Returns what changed, and the state for the next pass, which `json` can store. Changes no argument."""
+    """Returns what changed, and the state for the next pass, which `json` can store.
+
+    It changes no argument but `screening`, which saves time if every pass is given the same one.
+    """
     state = load(stored)
     moment = Moment(View(fleet, thresholds), now_s)
-    return advance(moment, state, suspects_at(moment)), dump(state)
+    changes = advance(moment, state, (screening or Screening()).suspects_at(moment))
+    moment.forget()
+    return changes, dump(state)
 
 
 def screens(view: View) -> dict[Kind, Mask]:

@@ -63,10 +63,11 @@ class Grid:
                 del self._arrays[name]
         self._rows = count
 
-    def put(self, rows: Ints, buckets: Ints, samples: Ints, tags: Ints, values: Mapping[str, Floats]) -> None:
-        """Of two versions of a bucket, the one that saw more samples wins, as in the store."""
+    def put(self, rows: Ints, buckets: Ints, samples: Ints, tags: Ints, values: Mapping[str, Floats]) -> bool:
+        """Of two versions of a bucket, the one that saw more samples wins. Returns whether one here did."""
         cells = rows.astype(np.int64) * self.width + (buckets - self.first)
         counts = self["samples"].reshape(-1)
+        grew = bool((samples > counts[cells]).any())
         rising = np.argsort(samples, kind="stable")
         counts[cells[rising]] = np.maximum(counts[cells], samples)[rising]
         wins = counts[cells] == samples
@@ -79,6 +80,7 @@ class Grid:
                 self._arrays[name] = np.empty(self._arrays["samples"].shape, np.float32)
                 self[name][:] = np.nan
             self[name].reshape(-1)[cells] = column[wins]
+        return grew
 
 
 def _blank(array: NDArray[Any]) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from warpwatch_analysis.anomalies.fleet import HOURS, MINUTES, Captured, Fleet
+from warpwatch_analysis.anomalies.suspects import Screening
 from warpwatch_analysis.anomalies.tracking import step
 from warpwatch_collector.captures.captures import Captures
 from warpwatch_collector.core import Core
@@ -36,6 +37,7 @@ class Watch:
         self._core, self._captures, self._register = core, captures, register
         self._memory = Records(core.database, "detectors", _Memory)
         self._window = Window(core.database, core.samples.rolled_up_ms)
+        self._screening = Screening()
         self._captured: list[Captured] | None = None
         self._passed_s = self._listening_since_s = 0.0
 
@@ -43,7 +45,9 @@ class Watch:
         memory = self._settle(self._memory.get(_KEY) or _Memory())
         if abs(now_s - self._passed_s) > _STALL_S:
             self._listening_since_s = now_s - (_DEMO_HEAD_START_S if self._core.demo else 0)
-        changes, state = step(self._fleet(now_s), now_s, memory.state, self._core.settings.detectors)
+        changes, state = step(
+            self._fleet(now_s), now_s, memory.state, self._core.settings.detectors, self._screening
+        )
         self._passed_s = now_s
         reported = [from_anomaly(each) for each in (*changes.opened, *changes.updated, *changes.resolved)]
         if reported or state != memory.state:

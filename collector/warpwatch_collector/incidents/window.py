@@ -38,6 +38,7 @@ class _Layer:
 class Window:
     def __init__(self, database: Database, rolled_up_ms: Callable[[Level], int]) -> None:
         self._database, self._rolled_up_ms = database, rolled_up_ms
+        self._revision = 0
         self._clear()
 
     def refresh(self, now_s: float, hosts: Collection[str]) -> Fleet:
@@ -55,11 +56,11 @@ class Window:
             for layer in (self._minutes, self._hours):
                 self._take(layer, self._fetch(layer, f"host IN {literal(some)}"))
             self._hosts.update(some)
-        return Fleet(
-            list(self._rows), list(self._tags), self._minutes.grid.rollups(), self._hours.grid.rollups()
-        )
+        minutes, hours = self._minutes.grid.rollups(), self._hours.grid.rollups()
+        return Fleet(list(self._rows), list(self._tags), minutes, hours, revision=self._revision)
 
     def _clear(self) -> None:
+        self._revision += 1
         self._hosts: set[str] = set()
         self._rows: dict[Gpu, int] = {}
         self._tags = {Tags(): 0}
@@ -116,10 +117,12 @@ class Window:
         lengths = lists["bucket"].value_lengths().to_numpy()
         values = {name: column.flatten().to_numpy() for name, column in lists.items()}
         buckets, samples = values.pop("bucket"), values.pop("samples")
-        layer.grid.put(np.repeat(rows, lengths), buckets, samples, np.repeat(codes, lengths), values)
+        if layer.grid.put(np.repeat(rows, lengths), buckets, samples, np.repeat(codes, lengths), values):
+            self._revision += 1
 
     def _tidy(self) -> None:
         """Let go of the GPUs that have left, and of the tags of jobs that are long over."""
+        self._revision += 1
         grids = self._minutes.grid, self._hours.grid
         kept = np.array([gpu.host in self._hosts for gpu in self._rows], bool)
         kept &= grids[0]["samples"].any(axis=1) | grids[1]["samples"].any(axis=1)

@@ -16,6 +16,7 @@ from warpwatch_analysis.anomalies.detectors.utilization_drop import is_low
 from warpwatch_analysis.anomalies.fleet import Floats, Gpu, Ints, Mask
 from warpwatch_analysis.anomalies.history import IDLE_PCT, History, Moment, View
 from warpwatch_analysis.anomalies.series import (
+    at_minutes,
     highest,
     mean,
     median,
@@ -41,7 +42,7 @@ class Comparison:
 def screen(view: View) -> Mask:
     level = trailing_mean(view["util_pct"], math.ceil(view.thresholds.peer_minutes * _DENSE_SHARE))
     present = ~np.isnan(level) & (view.last_sampled >= 0)
-    tags = np.take_along_axis(view.fleet.minutes.tags, np.maximum(view.last_sampled, 0), axis=1)
+    tags = at_minutes(view.fleet.minutes.tags, view.last_sampled)
     hosts = np.array([view.rows_of_host[gpu.host][0] for gpu in view.fleet.gpus])
     groups = np.where(view.workload_of_tags[tags] > 0, tags, len(view.fleet.tags) + hosts[:, None])
     in_use = np.cumsum(np.bincount(groups.ravel()) > 0) - 1

@@ -8,9 +8,12 @@ sending its backlog first. A host that came and went within minutes, as pods do,
 import numpy as np
 
 from warpwatch_analysis.anomalies.detectors.detector import Detector, Symptom, duration, symptom
-from warpwatch_analysis.anomalies.fleet import Mask
-from warpwatch_analysis.anomalies.history import DAY_S, HOUR_S, History, View
+from warpwatch_analysis.anomalies.fleet import Ints, Mask
+from warpwatch_analysis.anomalies.history import DAY_S, HOUR_S, History, Moment, View
+from warpwatch_analysis.anomalies.series import at_minutes
 
+_SHORTEST_SHARE = 1 / 7  # of the usual wait, for the densest samples
+_ALIVE_S = 45  # three heartbeats
 _RECONNECT_S = 180  # agents back off while the collector is away
 _BACKLOG_S = 300
 _LONG_BACKLOG_S = 1800  # after an outage, the whole fleet sends its backlog at once
@@ -20,12 +23,26 @@ _ESTABLISHED_SAMPLES = 20
 def screen(view: View) -> Mask:
     last = view.last_sampled
     quiet = np.arange(last.shape[1]) - last
-    second = np.take_along_axis(last, np.maximum(last - 1, 0), axis=1)
-    third = np.take_along_axis(last, np.maximum(second - 1, 0), axis=1)
-    polled = np.take_along_axis(view.fleet.minutes.samples, np.maximum(second, 0), axis=1) == 1
+    second = at_minutes(last, last - 1)
+    third = at_minutes(last, second - 1)
+    polled = at_minutes(view.fleet.minutes.samples, second) == 1
     usual_gap = np.minimum(last - second, second - third) * polled
     result: Mask = (quiet >= 2 * usual_gap) & ~view.sampled
     return result
+
+
+def overdue(moment: Moment) -> Ints:
+    """The GPUs that have been quiet for the shortest of the waits.
+
+    Within a minute, the screen alone would name every GPU whose latest samples are not rolled up yet.
+    """
+    minutes, gpus = moment.fleet.minutes, moment.fleet.gpus
+    latest = np.maximum(moment.view.last_sampled[:, moment.minutes.stop - 1], 0)
+    offsets_s = 0 if minutes.last_offset_s is None else minutes.last_offset_s[np.arange(len(gpus)), latest]
+    quiet_s = moment.now_s - minutes.start_s - 60 * latest - offsets_s
+    rows = np.flatnonzero(~(quiet_s < moment.thresholds.silent_minutes * 60 * _SHORTEST_SHARE))
+    excused = np.array([_alive(moment, gpus[row].host) for row in rows.tolist()], bool)
+    return np.delete(rows, excused & (quiet_s[rows] < _BACKLOG_S))
 
 
 def examine(history: History, early: bool) -> Symptom | None:
@@ -39,8 +56,8 @@ def examine(history: History, early: bool) -> Symptom | None:
     else:
         return None
     usual_wait_s = history.thresholds.silent_minutes * 60
-    wait_s = max(usual_wait_s * min(max(interval_s / 30, 1 / 7), 1), 3.5 * interval_s)
-    alive = heard_s is not None and now_s - heard_s < 45
+    wait_s = max(usual_wait_s * min(max(interval_s / 30, _SHORTEST_SHARE), 1), 3.5 * interval_s)
+    alive = _alive(history.moment, history.gpu.host)
     if early:
         wait_s = max(wait_s / 2, 2 * interval_s)
     if now_s - last_s < max(wait_s, _BACKLOG_S * alive):
@@ -69,6 +86,11 @@ def persists(history: History, found: Symptom) -> bool | None:
         return True if _sampled_hours(history).any() else None
     quiet_s = history.moment.now_s - history.times_s[-1]
     return bool(history.times_s[-1] <= found.onset_s or quiet_s > max(120, 3.5 * history.interval_s))
+
+
+def _alive(moment: Moment, host: str) -> bool:
+    heard_s = moment.fleet.heartbeats_s.get(host)
+    return heard_s is not None and moment.now_s - heard_s < _ALIVE_S
 
 
 def _sends_empty_samples(history: History) -> bool:

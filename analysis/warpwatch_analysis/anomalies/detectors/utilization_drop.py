@@ -55,19 +55,19 @@ def screen(view: View) -> Mask:
     long = math.ceil(view.thresholds.drop_minutes * 0.8)
     dense = view.fleet.minutes.samples >= 60 / DENSE_INTERVAL_S - 1
     dense[:, 1:] |= dense[:, :-1].copy()
-    sharp = _has_been_low(view, long)
+    hour = trailing_mean(np.where(view["util_pct"] > IDLE_PCT, view["util_pct"], np.nan), 60)
+    sharp = _has_been_low(view, hour, long)
     if dense.any():
-        sharp |= dense & _has_been_low(view, math.ceil(long * _DENSE_SHARE * 0.8))
+        sharp |= dense & _has_been_low(view, hour, math.ceil(long * _DENSE_SHARE * 0.8))
     named = (view.workload_of_tags > 0)[view.fleet.minutes.tags]
     stopped = screen_stops(view, named & np.isnan(view["mem_used_mib"]))
     return sharp | stopped | (view.first_of_every(60) & _last_hour_is_low(view))
 
 
-def _has_been_low(view: View, minutes: int) -> Mask:
-    """Whether most of those minutes were low, but not idle, against its working minutes before."""
+def _has_been_low(view: View, hour: Floats, minutes: int) -> Mask:
+    """Whether most of those minutes were low, but not idle, against the mean of an `hour` of work before."""
     util, limits = view["util_pct"], view.thresholds
     working = util > IDLE_PCT
-    hour = trailing_mean(np.where(working, util, np.nan), 60)
     earlier = np.fmax(delayed(hour, minutes), delayed(hour, 45))
     ceiling = np.minimum(earlier * (2 + limits.drop_ratio) / 3, earlier - limits.drop_min_pct / 2)
     count = trailing_sum(util >= 0, minutes)
