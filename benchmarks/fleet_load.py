@@ -6,6 +6,7 @@ python -m benchmarks.fleet_load [--agents 2000] [--minutes 10]
 import argparse
 import asyncio
 import os
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -24,33 +25,54 @@ BATCH_S = 10
 SETTLING_S = 30  # every agent connects at once
 
 
+class Cores:
+    """The CPU that a process has taken since this was made."""
+
+    def __init__(self, process):
+        self._process, self._since_s, self._cpu_s = process, time.time(), sum(process.cpu_times()[:2])
+
+    def __format__(self, spec):
+        return format(
+            (sum(self._process.cpu_times()[:2]) - self._cpu_s) / (time.time() - self._since_s), spec
+        )
+
+
+def peak_mib(process):
+    """The kernel's own record, which misses no spike."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 2**10
+
+
+async def query_delay_s(client, ack):
+    host, start_ms, sent_s, _ = ack
+    sql = f"SELECT gpu FROM samples WHERE host = {literal(host)} AND time = {at_ms(start_ms)}"
+    assert len(await asyncio.to_thread(client.query, sql)) == GPUS
+    return time.time() - sent_s
+
+
 async def watch(collector, swarm, minutes):
-    """Prints a line a minute, and returns how long each spot-checked batch took to show in a query."""
+    """The swarm's own work is fixed, so its CPU shows how fast the machine was in each minute."""
     process, client, delays_s = psutil.Process(collector.process.pid), collector.client(), []
     await asyncio.sleep(SETTLING_S)
-    start_s, start_cpu_s, first_ack = time.time(), sum(process.cpu_times()[:2]), len(swarm.acks)
-    print("minute  cores  MiB (mean, peak)  ack s (median, p99, max)")
+    start_s, in_all, first_ack = time.time(), Cores(process), len(swarm.acks)
+    print("minute  cores  (the swarm's)  MiB: least, mean, most  s to the ack: median, p99, most")
     for minute in range(1, minutes + 1):
-        since_s, cpu_s, acks, memory_mib = time.time(), sum(process.cpu_times()[:2]), len(swarm.acks), []
+        cores, own, acks, mib = Cores(process), Cores(psutil.Process()), len(swarm.acks), []
         while time.time() < start_s + minute * 60:
             await asyncio.sleep(1)
-            memory_mib.append(process.memory_info().rss / 2**20)
-            if len(memory_mib) % 20 == 0:
-                host, start_ms, sent_s, _ = swarm.acks[-1]
-                sql = f"SELECT gpu FROM samples WHERE host = {literal(host)} AND time = {at_ms(start_ms)}"
-                assert len(await asyncio.to_thread(client.query, sql)) == GPUS
-                delays_s.append(time.time() - sent_s)
-        cores = (sum(process.cpu_times()[:2]) - cpu_s) / (time.time() - since_s)
+            mib.append(process.memory_info().rss / 2**20)
+            if len(mib) % 20 == 0:
+                seen = len(swarm.acks)
+                while len(swarm.acks) == seen:
+                    await asyncio.sleep(0.01)
+                delays_s.append(await query_delay_s(client, swarm.acks[seen]))  # about the insert's oldest
         waits = np.percentile([acked - sent for *_, sent, acked in swarm.acks[acks:]], [50, 99, 100]).round(2)
-        print(
-            f"{minute:6}  {cores:5.2f}  {np.mean(memory_mib):6.0f} {max(memory_mib):6.0f}     {waits}",
-            flush=True,
-        )
-    cores = (sum(process.cpu_times()[:2]) - start_cpu_s) / (time.time() - start_s)
+        memory = f"{min(mib):5.0f} {np.mean(mib):5.0f} {max(mib):5.0f}"
+        print(f"{minute:6}  {cores:5.2f}  {own:13.2f}  {memory:>22}  {waits}", flush=True)
     waits_s = np.array([acked - sent for *_, sent, acked in swarm.acks[first_ack:]])
     print(
-        f"In all: {cores:.2f} cores (target 0.5). {np.mean(waits_s <= 2):.2%} of batches stored within 2 s."
+        f"In all: {in_all:.2f} cores (target 0.5), and {peak_mib(process):.0f} MiB at the peak (target 1536)."
     )
+    print(f"{np.mean(waits_s <= 2):.2%} of batches stored within 2 s, the slowest in {waits_s.max():.2f} s.")
     print(f"From sending to a query's answer, in {len(delays_s)} spot checks: at most {max(delays_s):.2f} s.")
 
 

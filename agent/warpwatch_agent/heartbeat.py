@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -15,10 +16,38 @@ from warpwatch_proto.errors import WarpwatchError
 from warpwatch_proto.v1 import agent_pb2, agent_pb2_grpc
 
 INTERVAL_S = 15
+_MOST_SKIPPED = 3
+_CLOCK_STEP_MS = 1_000
 
 
 class ClonedError(WarpwatchError):
     """Another live agent has this one's identity."""
+
+
+class Pace:
+    """Which statuses one stream may skip. Idle messages would be a tenth of a large collector's work."""
+
+    def __init__(self) -> None:
+        self.batches_count = False  # as signs of life, by the collector's word
+        self._sent, self._sent_s = agent_pb2.Status(), 0.0
+        self._skipped = 0
+
+    def due(self, status: agent_pb2.Status, now_s: float, acked_s: float) -> bool:
+        """Both times are monotonic. `acked_s` is when the collector last acknowledged a batch."""
+        covered = self.batches_count and now_s - acked_s < INTERVAL_S
+        if covered and self._skipped < _MOST_SKIPPED and not self._is_news(status, now_s):
+            self._skipped += 1
+            return False
+        self._sent.CopyFrom(status)
+        self._sent_s, self._skipped = now_s, 0
+        return True
+
+    def _is_news(self, status: agent_pb2.Status, now_s: float) -> bool:
+        unchanged = agent_pb2.Status()
+        unchanged.CopyFrom(self._sent)
+        unchanged.time_ms = status.time_ms
+        step_ms = status.time_ms - self._sent.time_ms - (now_s - self._sent_s) * 1000
+        return status != unchanged or abs(step_ms) > _CLOCK_STEP_MS
 
 
 class Heartbeat:
@@ -32,9 +61,9 @@ class Heartbeat:
 
     async def run(self, link: Link) -> NoReturn:
         async def stream(answered: Callable[[], None]) -> None:
-            call = agent_pb2_grpc.AgentsStub(link.channel).Heartbeat()
+            call, pace = agent_pb2_grpc.AgentsStub(link.channel).Heartbeat(), Pace()
             try:
-                await first_to_end(self._beat(call, link), self._listen(call, link, answered))
+                await first_to_end(self._beat(call, link, pace), self._listen(call, link, pace, answered))
             except grpc.aio.AioRpcError as error:
                 if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
                     raise ClonedError(error.details()) from error
@@ -44,20 +73,22 @@ class Heartbeat:
 
         await link.keep("heartbeats", stream, first=True)
 
-    async def _beat(self, call: Any, link: Link) -> NoReturn:
+    async def _beat(self, call: Any, link: Link, pace: Pace) -> NoReturn:
         while True:
             self._news.clear()
             status = self._status()
             status.host, status.run_id = link.host, self._run_id
-            await write(call, status)
+            if pace.due(status, time.monotonic(), link.acked_s):
+                await write(call, status)
             await link.welcomed.wait()  # a write that crosses a refusal would hide its reason
             timer = asyncio.get_running_loop().call_later(INTERVAL_S, self._news.set)
             await self._news.wait()
             timer.cancel()
 
-    async def _listen(self, call: Any, link: Link, answered: Callable[[], None]) -> None:
+    async def _listen(self, call: Any, link: Link, pace: Pace, answered: Callable[[], None]) -> None:
         async for welcome in call:
             answered()
+            pace.batches_count = welcome.batches_count
             link.welcomed.set()
             if welcome.renew:
                 await renew(link, self._state)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import random
 from collections import deque
 from collections.abc import Callable, Coroutine
@@ -47,6 +48,7 @@ class Link:
         self._collectors.rotate(random.randrange(len(self._collectors)))  # spreads a fleet over them
         self.channel = self.open_channel()
         self.welcomed = asyncio.Event()  # the heartbeat sets it, and the other streams wait for it
+        self.acked_s = -math.inf  # when a batch was last acknowledged, by the monotonic clock
         self._replaced = asyncio.Event()
         self._closing: asyncio.Future[None] | None = None
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -53,7 +54,7 @@ class Uplink:
             self._in_flight.clear()
             call = agent_pb2_grpc.AgentsStub(link.channel).Write(compression=grpc.Compression.Gzip)
             try:
-                await first_to_end(self._send(call, link.host), self._receive(call, answered))
+                await first_to_end(self._send(call, link.host), self._receive(call, link, answered))
             finally:
                 call.cancel()
 
@@ -76,7 +77,7 @@ class Uplink:
                 self._in_flight[id] = len(payload)
                 await write(call, batch)
 
-    async def _receive(self, call: Any, answered: Callable[[], None]) -> None:
+    async def _receive(self, call: Any, link: Link, answered: Callable[[], None]) -> None:
         while True:
             reading = asyncio.ensure_future(call.read())
             try:
@@ -90,6 +91,7 @@ class Uplink:
             if (ack := reading.result()) is grpc.aio.EOF:
                 return
             answered()
+            link.acked_s = time.monotonic()
             self._in_flight.pop(ack.id, None)
             if ack.refusal:
                 self._refused(ack.id, ack.refusal)

@@ -6,13 +6,11 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from datetime import datetime, timedelta, timezone
-from typing import TypeVar
 
 import grpc
-from google.protobuf.message import DecodeError
 
 from warpwatch_collector.auth.authority import Guest, Member
-from warpwatch_collector.auth.members import Context, NameTakenError, peer
+from warpwatch_collector.auth.members import Caller, Context, NameTakenError, peer
 from warpwatch_collector.auth.tokens import BadTokenError
 from warpwatch_collector.core import Core
 from warpwatch_collector.ingest.columns import Delivery
@@ -25,11 +23,9 @@ from warpwatch_proto.v1 import agent_pb2, agent_pb2_grpc
 
 log = logging.getLogger(__name__)
 
-M = TypeVar("M", agent_pb2.Status, agent_pb2.Batch)
-
 _CLAIM_BYTES = range(16, 65)
 _UNACKED_BATCHES = 64
-_TOGETHER_S = 0.1  # batches that are unpacked in a row, with warm caches, cost far less each
+_BACKLOG_S = 3  # batches that follow each other sooner than this do not wait for their turn
 _LAST_WORDS_S = 2  # in which what a dead agent sent may still be read
 _PAUSE_S = 0.2  # after a heartbeat or a refusal, so that neither can flood the collector
 
@@ -70,7 +66,8 @@ class AgentsService(agent_pb2_grpc.AgentsServicer):
     async def Heartbeat(self, statuses: AsyncIterator[agent_pb2.Status], context: Context) -> None:
         with ExitStack() as stream:
             welcomed, last_s = False, 0.0
-            async for member, status in self._from_member(statuses, context):
+            caller = Caller(self._core.members, context)
+            while status := await caller.read():
                 if not welcomed:
                     await self._await_turn(status, context)
                     stream.enter_context(self._core.fleet.connected(status.host, status.run_id))
@@ -78,9 +75,9 @@ class AgentsService(agent_pb2_grpc.AgentsServicer):
                     changes = self._core.fleet.heard(status)
                 except ValueError as error:
                     await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-                renew = member.expires - datetime.now(timezone.utc) < self._certificate_life * 2 / 3
+                renew = caller.member.expires - datetime.now(timezone.utc) < self._certificate_life * 2 / 3
                 if renew or not welcomed:
-                    await context.write(agent_pb2.Welcome(version=VERSION, renew=renew))
+                    await context.write(agent_pb2.Welcome(version=VERSION, renew=renew, batches_count=True))
                     welcomed = True
                 if changes:
                     await self._lanes.submit(Delivery(status.host, events=changes))
@@ -92,12 +89,14 @@ class AgentsService(agent_pb2_grpc.AgentsServicer):
         pending: asyncio.Queue[_Pending | None] = asyncio.Queue(_UNACKED_BATCHES)
 
         async def take() -> None:
-            last_s = 0.0
-            async for _, batch in self._from_member(batches, context):
-                if time.monotonic() - last_s > _TOGETHER_S:  # a backlog does not wait
-                    await asyncio.sleep(-time.monotonic() % _TOGETHER_S)
+            caller, last_s = Caller(self._core.members, context), 0.0
+            while batch := await caller.read():
+                if time.monotonic() - last_s > _BACKLOG_S:
+                    await self._core.merger.turn()
                 last_s = time.monotonic()
+                self._core.fleet.heard_batch(batch.host)
                 await pending.put(await self._accept(batch))
+                del batch  # or each stream would hold 100 KB until its next
             await pending.put(None)
 
         async def acknowledge() -> None:
@@ -148,22 +147,3 @@ class AgentsService(agent_pb2_grpc.AgentsServicer):
             await asyncio.sleep(_PAUSE_S)
             return agent_pb2.Ack(id=batch.id, refusal=str(error)), None
         return agent_pb2.Ack(id=batch.id), await self._lanes.submit(delivery)
-
-    async def _from_member(
-        self, messages: AsyncIterator[M], context: Context
-    ) -> AsyncIterator[tuple[Member, M]]:
-        """The messages, for as long as they come from an enrolled host that speaks for itself."""
-        members, member = self._core.members, None
-        try:
-            async for message in messages:
-                # Not sooner: a client that is cut off while it writes never learns why.
-                member = member or await members.caller(context)
-                await members.confirm(member, context)
-                if message.host != member.host:
-                    await context.abort(
-                        grpc.StatusCode.PERMISSION_DENIED,
-                        f"It is enrolled as {member.host!r}, so it cannot write as {message.host[:253]!r}.",
-                    )
-                yield member, message
-        except DecodeError as error:
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"The message is malformed: {error}.")

@@ -1,6 +1,7 @@
 """Starts a collector, and stops it again."""
 
 import asyncio
+import ctypes
 import logging
 import resource
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -20,6 +21,8 @@ from warpwatch_proto.errors import UnavailableError, WarpwatchError
 from warpwatch_proto.systemd import notify
 
 log = logging.getLogger(__name__)
+
+_M_ARENA_MAX = -8  # from malloc.h
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Collector:
 @asynccontextmanager
 async def running(settings: CollectorSettings, demo: bool = False) -> AsyncIterator[Collector]:
     _allow_many_files()
+    _share_heaps()
     async with AsyncExitStack() as stack:
         stack.enter_context(sole_owner(settings.data, "collector", "--data"))
         check_not_restoring(settings.data)
@@ -85,3 +89,9 @@ def _allow_many_files() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def _share_heaps() -> None:
+    """glibc gives each thread a heap that keeps what is freed, so memory creeps as jobs change threads."""
+    with suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)

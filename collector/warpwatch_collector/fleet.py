@@ -2,23 +2,24 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timezone
-from typing import NamedTuple
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from warpwatch_collector.ingest.columns import Block, Delivery, Tags
+from warpwatch_collector.ingest.columns import Delivery
+from warpwatch_collector.ingest.latest import Latest
 from warpwatch_collector.store.database import Database
 from warpwatch_collector.store.records import Records
 from warpwatch_collector.store.sample_tables import HOUR, RAW, table_name
 from warpwatch_proto import limits
 from warpwatch_proto.catalog import GPU, Scope
 from warpwatch_proto.exposition import last_xids
-from warpwatch_proto.samples import Event, Sample, Subject
+from warpwatch_proto.samples import Event, Sample
 from warpwatch_proto.v1 import agent_pb2
 
 ONLINE_FOR_S = 45  # three heartbeats
@@ -43,12 +44,6 @@ class HostStatus(BaseModel, frozen=True):
     replaying: bool = False
 
 
-class _Latest(NamedTuple):
-    time_ms: int
-    tags: Tags
-    values: NDArray[np.float64]  # scaled, and NaN where unknown
-
-
 class Fleet:
     """Written by the event loop and the insert thread; any thread may read."""
 
@@ -56,7 +51,7 @@ class Fleet:
         self._records = Records(database, "host", HostStatus)
         self._statuses = self._records.all()
         self._streams: dict[str, list[int]] = {}  # the run behind each open heartbeat
-        self._latest: dict[tuple[str, str], dict[Tags, _Latest]] = {}
+        self._latest: dict[tuple[str, str], Latest] = {}
         self._newest_ms: dict[str, int] = {}
         self._delivered_s: dict[str, float] = {}
         self._xids: dict[str, dict[int, int]] = {}
@@ -78,10 +73,7 @@ class Fleet:
         A whole GPU that has fallen behind the host's other samples stays, unless `current` is asked for.
         """
         since_ms = self._newest_ms.get(host, 0) - _CURRENT_FOR_MS
-        samples = [
-            _sample(scope, each)
-            for _, each in sorted(self._latest.get((host, scope.name), {}).copy().items())
-        ]
+        samples = latest.samples() if (latest := self._latest.get((host, scope.name))) else []
         lasting = scope is GPU and not current
         return [each for each in samples if each.time_ms >= since_ms or (lasting and not each.subject.mig)]
 
@@ -133,13 +125,18 @@ class Fleet:
             if before.get(name, value) != value
         ]
 
+    def heard_batch(self, host: str) -> None:
+        """It stands for a heartbeat with no news, as long as the host has that stream open."""
+        if self._streams.get(host) and (status := self._statuses.get(host)):
+            self._statuses[host] = status.model_copy(update={"last_seen": datetime.now(timezone.utc)})
+
     def stored(self, deliveries: Sequence[Delivery]) -> None:
         for delivery in deliveries:
             self._delivered_s[delivery.host] = time.monotonic()
             if xids := last_xids(delivery.events):
                 self._xids[delivery.host] = self.xids(delivery.host) | xids
             for block in delivery.blocks:
-                self._note_block(delivery.host, block)
+                self._note(delivery.host, Latest.of(block))
 
     def save(self) -> None:
         saved = self._records.all()
@@ -147,50 +144,31 @@ class Fleet:
             {name: now for name, now in self._statuses.copy().items() if saved.get(name) is not now}
         )
 
-    def _note_block(self, host: str, block: Block) -> None:
-        last = block.rows.cumsum() - 1
-        cells = np.where(block.known.take(last, 1), block.values.take(last, 1), np.nan).T
-        self._note(host, block.scope, map(_Latest, block.time_ms[last].tolist(), block.subjects, cells))
-        latest, since_ms = self._latest[host, block.scope.name], self._newest_ms[host] - _CURRENT_FOR_MS
-        if block.scope is not GPU or len(latest) > _MAX_LATEST:
-            current = [item for item in latest.items() if item[1].time_ms >= since_ms]
-            self._latest[host, block.scope.name] = dict(current[-_MAX_LATEST:])
-
-    def _note(self, host: str, scope: Scope, samples: Iterable[_Latest]) -> None:
+    def _note(self, host: str, new: Latest) -> None:
         """Backlog does not displace a newer sample, but anything displaces one from the host's own future."""
         status = self._statuses.get(host) or self._statuses.setdefault(host, HostStatus(name=host))
         behind_s = 0 if status.replaying else max(0, -(status.clock_offset_s or 0))
         future_ms = (time.time() - behind_s) * 1000 + _CURRENT_FOR_MS
-        latest, newest_ms = self._latest.setdefault((host, scope.name), {}), self._newest_ms.get(host, 0)
-        # By slot and not by UUID, so that a new card takes the place of the one that it replaced.
-        slot = slice(1 if scope is GPU else 0, len(scope.identity))
-        for sample in samples:
-            before = latest.get(key := sample.tags[slot])
-            if not (before and sample.time_ms < before.time_ms <= future_ms):
-                latest[key] = sample
-            if not sample.time_ms < newest_ms <= future_ms:
-                newest_ms = sample.time_ms
-        self._newest_ms[host] = newest_ms
+        newest_ms = self._newest_ms.get(host, 0)
+        for time_ms in new.times_ms:
+            if not time_ms < newest_ms <= future_ms:
+                newest_ms = time_ms
+        latest = new.over(self._latest.get(key := (host, new.scope.name)), future_ms)
+        if new.scope is not GPU or len(latest.subjects) > _MAX_LATEST:
+            latest = latest.since(newest_ms - _CURRENT_FOR_MS, _MAX_LATEST)
+        self._latest[key], self._newest_ms[host] = latest, newest_ms
 
     def _load_latest(self, database: Database) -> None:
         """After a restart, show the GPUs of hosts that have not reported again."""
-        scope = GPU
-        names = [metric.name for metric in scope.metrics]
+        names = [metric.name for metric in GPU.metrics]
         rows = database.select(f"""
-            SELECT host, toUnixTimestamp64Milli(time) AS time_ms, {", ".join([*scope.tags, *names])}
-            FROM {table_name(scope, RAW)}
+            SELECT host, toUnixTimestamp64Milli(time) AS time_ms, {", ".join([*GPU.tags, *names])}
+            FROM {table_name(GPU, RAW)}
             WHERE (host, uuid, gpu, mig, time) IN (
-                SELECT host, uuid, gpu, mig, max(last_time) FROM {table_name(scope, HOUR)} GROUP BY ALL)""")
-        for row in rows.to_pylist():
-            tags = tuple(row[tag] for tag in scope.tags)
-            values = np.array([row[name] for name in names], float)
-            self._note(row["host"], scope, [_Latest(row["time_ms"], tags, values)])
-
-
-def _sample(scope: Scope, latest: _Latest) -> Sample:
-    values = {
-        metric.name: None if math.isnan(value) else value / metric.scale if metric.decimals else int(value)
-        for metric, value in zip(scope.metrics, latest.values.tolist(), strict=True)
-    }
-    subject = Subject(**dict(zip(scope.tags, latest.tags, strict=True)))  # type: ignore[arg-type]
-    return Sample(scope, subject, latest.time_ms, values)
+                SELECT host, uuid, gpu, mig, max(last_time) FROM {table_name(GPU, HOUR)} GROUP BY ALL)
+            ORDER BY host""")
+        for host, group in groupby(rows.to_pylist(), itemgetter("host")):
+            gpus = list(group)
+            subjects = [tuple(row[tag] for tag in GPU.tags) for row in gpus]
+            values = np.array([[row[name] for row in gpus] for name in names], float)
+            self._note(host, Latest(GPU, subjects, [row["time_ms"] for row in gpus], values))

@@ -9,6 +9,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from warpwatch_collector.auth.authority import Authority
+from warpwatch_collector.malformed import RefuseMalformed
 from warpwatch_collector.settings import CollectorSettings
 from warpwatch_proto.address import Address, listen
 from warpwatch_proto.errors import InputError
@@ -18,6 +19,9 @@ _GRPC_OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second collector would quietly share the port
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_concurrent_streams", 16),
+    # Sizing the window to the link would take a ping and its answer for nearly every message.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 2**20),
     # A whole fleet reconnects at once after a restart.
     ("grpc.server.max_pending_requests", 30_000),
     ("grpc.server.max_pending_requests_hard_limit", 60_000),
@@ -37,7 +41,7 @@ def grpc_server(authority: Authority, text: str) -> tuple[grpc.aio.Server, Addre
         authority.certificate.encode(),
         require_client_auth=True,
     )
-    server = grpc.aio.server(options=_GRPC_OPTIONS)
+    server = grpc.aio.server(options=_GRPC_OPTIONS, interceptors=[RefuseMalformed()])
     return server, Address(Address.parse(text).host, server.add_secure_port(text, credentials))
 
 

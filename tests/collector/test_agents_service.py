@@ -88,6 +88,45 @@ def test_what_cannot_be_acknowledged_ends_the_stream_with_its_cause(
     assert (rows_of(collector, host), rows_of(collector, "victim")) == ([5], [])
 
 
+@pytest.mark.parametrize(
+    "method", ["Agents/Enrol", "Agents/Renew", "Agents/Heartbeat", "Captures/Upload", "Captures/Control"]
+)
+def test_bytes_that_are_not_protobuf_get_a_refusal_and_one_line_in_the_log(collector, tmp_path, method):
+    identity, path = join(collector, method.replace("/", "-"), tmp_path), f"/warpwatch.v1.{method}"
+
+    async def call():
+        async with Link(collector.grpc, identity).channel as channel:
+            stream = channel.stream_stream(path)(timeout=60)  # on the wire, a unary call is no different
+            with suppress(*BREAKS):
+                await stream.write(b"\xff\xff\xff")
+                await stream.done_writing()
+            await stream.read()
+
+    with pytest.raises(grpc.aio.AioRpcError, match="malformed") as error:
+        asyncio.run(call())
+    assert error.value.code().name == "INVALID_ARGUMENT"
+    assert collector.output.count(path) == 1
+    assert "Traceback" not in collector.output
+
+
+def test_a_batch_is_a_sign_of_life_while_the_heartbeat_is_open(collector, tmp_path):
+    identity, client = join(collector, "quiet", tmp_path), collector.client()
+
+    async def last_seen_after_batch(stub, id):
+        assert [ack.id async for ack in stub.Write([batch("quiet", id)])] == [id]
+        return client.host("quiet").last_seen
+
+    async def call():
+        async with Link(collector.grpc, identity).channel as channel:
+            stub = agent_pb2_grpc.AgentsStub(channel)
+            assert await last_seen_after_batch(stub, 1) is None
+            await (beats := stub.Heartbeat()).write(agent_pb2.Status(host="quiet"))
+            assert (await beats.read()).batches_count
+            assert client.host("quiet").last_seen < await last_seen_after_batch(stub, 2)
+
+    asyncio.run(call())
+
+
 def test_a_join_token_cannot_write_and_a_host_cannot_enrol_others(collector, tmp_path):
     member, token = join(collector, "member", tmp_path), JoinToken.parse(collector.token("agent"))
     with pytest.raises(grpc.aio.AioRpcError, match="only for enrolling"):

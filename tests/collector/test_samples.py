@@ -1,4 +1,5 @@
 from collections import defaultdict
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -58,6 +59,22 @@ def test_resends_in_any_company_change_no_row_and_no_rollup(store, query):
         roll_up(store)
         assert rollup_mismatches(query, "1m") == rollup_mismatches(query, "1h") == []
     assert query("SELECT host, count() FROM samples GROUP BY host ORDER BY host") == [["a", 600], ["b", 180]]
+
+
+def test_only_rows_with_copies_are_rolled_up_through_final(store, database, query):
+    for written, finals in (([delivery("a", ramp(range(100)))], 0), ([delivery("b", ramp(range(9)))] * 2, 1)):
+        store.write(written)
+        with mock.patch.object(database, "execute", wraps=database.execute) as execute:
+            store.roll_up_minutes()
+        assert sum("FINAL" in call.args[0] for call in execute.call_args_list) == finals
+        assert rollup_mismatches(query, "1m") == []
+
+
+def test_of_two_copies_in_one_insert_the_later_stands(store, query):
+    store.write([delivery("a", [gpu_sample(0, util_pct=value)]) for value in (7, 3)])
+    roll_up(store)
+    for view in ("samples", "samples_1m", "samples_1h"):
+        assert query(f"SELECT util_pct FROM {view}") == [[3]]
 
 
 def test_rows_that_a_crash_left_out_of_the_rollups_are_found(store, database, query):
@@ -156,6 +173,28 @@ def test_the_latest_sample_outlasts_backlog_and_a_restart(store, database):
     for each in (fleet, Fleet(database)):
         (latest,) = each.latest("a", GPU)
         assert (latest.values["util_pct"], latest.values["power_w"]) == (77.5, None)
+
+
+def test_the_latest_samples_follow_subjects_that_come_change_and_go(database):
+    fleet = Fleet(database)
+
+    def after(*samples):
+        fleet.stored([delivery("changing", samples)])
+        gpus = [(each.subject.workload, each.values["util_pct"]) for each in fleet.latest("changing", GPU)]
+        return gpus, [each.subject.pid for each in fleet.latest("changing", PROCESS)]
+
+    def process(second, pid):
+        return Sample(PROCESS, Subject(pid=pid), T0_MS + second * 1000, {})
+
+    assert after(gpu_sample(0, 1, "a", util_pct=1), gpu_sample(0, 0, "a", util_pct=2), process(0, 7)) == (
+        [("a", 2), ("a", 1)],
+        [7],
+    )
+    assert after(gpu_sample(10, 0, "a", util_pct=3), gpu_sample(11, 0, "b"), process(10, 8)) == (
+        [("b", None), ("a", 1)],
+        [7, 8],
+    )
+    assert after(gpu_sample(60, 0, "b", util_pct=4), process(60, 8)) == ([("b", 4), ("a", 1)], [8])
 
 
 def test_a_large_backlog_is_rolled_up_in_bounded_statements(database):

@@ -1,13 +1,15 @@
 import pytest
 from pydantic import BaseModel
 
-from tests.support.store import delivery, gpu_sample, open_store
+from tests.support.store import T0_MS, delivery, gpu_sample, open_store
 from warpwatch_collector.store import layout
 from warpwatch_collector.store.database import QueryError
 from warpwatch_collector.store.records import Records
 from warpwatch_collector.store.samples import SampleStore
 from warpwatch_collector.store.schema import MIGRATIONS, TABLES, VIEWS, Migration, migrate
+from warpwatch_proto.catalog import HOST
 from warpwatch_proto.errors import WarpwatchError
+from warpwatch_proto.samples import Sample, Subject
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +37,28 @@ def test_a_metric_that_the_store_lacks_is_added_and_old_rows_stay(database):
     assert database.select("SELECT util_pct, vic_util_pct FROM samples").to_pylist() == [
         {"util_pct": 5, "vic_util_pct": None}
     ]
+
+
+def test_a_store_at_migration_3_takes_on_the_new_merge_settings_and_keeps_its_rows(database):
+    stored, ledger = (layout.names(database, name)[0] for name in ("host_raw", "migrations"))
+    everywhere = layout.on_cluster(database.cluster)
+    SampleStore(database).write([delivery("a", [Sample(HOST, Subject(), T0_MS, {"cpu_pct": 5})])])
+
+    def settings():
+        (row,) = database.select(f"SHOW CREATE TABLE {stored}").to_pylist()
+        return set(row["statement"].partition("SETTINGS ")[2].split(", "))
+
+    declared = settings()
+    as_released = "merge_selector_base = 12, min_bytes_for_wide_part = 268435456"
+    database.execute(f"ALTER TABLE {stored}{everywhere} MODIFY SETTING {as_released}")
+    database.execute(
+        f"ALTER TABLE {stored}{everywhere} RESET SETTING vertical_merge_algorithm_min_rows_to_activate"
+    )
+    database.execute(f"DELETE FROM {ledger}{everywhere} WHERE number = 4")
+    assert len(declared - settings()) == 3
+    migrate(database)
+    assert settings() == declared
+    assert database.select("SELECT cpu_pct FROM host_samples").to_pylist() == [{"cpu_pct": 5}]
 
 
 def test_records_survive_a_restart_and_gain_fields(database):

@@ -73,6 +73,32 @@ class Members:
             )
 
 
+class Caller:
+    """Reads a stream, for as long as it comes from an enrolled host that speaks for itself.
+
+    Unlike gRPC's own iterator, it does not hold on to a message until the next.
+    """
+
+    member: Member  # known from the first message on
+
+    def __init__(self, members: Members, context: Context) -> None:
+        self._members, self._context, self._known = members, context, False
+
+    async def read(self) -> Any:
+        """The next message, or None at the end."""
+        if (message := await self._context.read()) is grpc.aio.EOF:
+            return None
+        if not self._known:  # not sooner: a client that is cut off while it writes never learns why
+            self.member, self._known = await self._members.caller(self._context), True
+        await self._members.confirm(self.member, self._context)
+        if message.host != self.member.host:
+            await self._context.abort(
+                grpc.StatusCode.PERMISSION_DENIED,
+                f"It is enrolled as {self.member.host!r}, so it cannot write as {message.host[:253]!r}.",
+            )
+        return message
+
+
 def peer(context: Context) -> Guest | Member | Standby:
     (certificate,) = context.auth_context()["x509_pem_cert"]
     return holder(certificate)

@@ -15,6 +15,9 @@ from warpwatch_proto.samples import Event
 
 Tags = tuple[str | int, ...]  # in the order of the scope's tags
 
+MINUTE_MS = 60_000
+DAY_MINUTES = 1_440
+
 
 @dataclass(frozen=True)
 class Block:
@@ -26,6 +29,11 @@ class Block:
     time_ms: NDArray[np.int64]
     values: NDArray[np.int64]  # scaled, as [metric of the scope, row]
     known: NDArray[np.bool_]  # likewise
+
+    @cached_property
+    def minutes(self) -> set[int]:
+        """Those that it has rows in, as counts since 1970."""
+        return set((self.time_ms // MINUTE_MS).tolist())
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 
-from warpwatch_collector.ingest.columns import Delivery
+from warpwatch_collector.ingest.columns import DAY_MINUTES, Delivery
 from warpwatch_collector.ingest.merger import MAX_INSERT_ROWS, Merger
 from warpwatch_proto.limits import DAY_MS
 
@@ -62,6 +62,6 @@ class Lanes:
 
     def _new_days(self, delivery: Delivery) -> int:
         days = {event.time_ms // DAY_MS for event in delivery.events}
-        days.update(*((block.time_ms // DAY_MS).tolist() for block in delivery.blocks))
+        days |= {minute // DAY_MINUTES for block in delivery.blocks for minute in block.minutes}
         before, self._last_days[delivery.host] = self._last_days.get(delivery.host, set()), days
         return len(days - before)

@@ -20,7 +20,7 @@ class Merger:
     def __init__(self, write: Callable[[Sequence[Delivery]], None]) -> None:
         self._write = write
         self._waiting: deque[tuple[Delivery, asyncio.Future[None]]] = deque()
-        self._some, self._due = asyncio.Event(), asyncio.Event()
+        self._some, self._due, self._turn = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.waiting_rows = self.stored_rows = 0
         self.failure = ""  # why the last insert failed, if it did
 
@@ -32,12 +32,26 @@ class Merger:
         self._signal()
         return stored
 
+    async def turn(self) -> None:
+        """Return at the last moment for the next insert.
+
+        Batches that are unpacked in a row, with warm caches, cost half as much each, and lose no time.
+        """
+        self._some.set()
+        await self._turn.wait()
+
     async def run(self) -> NoReturn:
         loop = asyncio.get_running_loop()
         with ThreadPoolExecutor(1, "insert") as thread:  # its own, so that nothing can queue ahead of it
             while True:
                 await self._some.wait()
                 started_s = loop.time()
+                self._some.clear()
+                turn, self._turn = self._turn, asyncio.Event()
+                turn.set()
+                await asyncio.sleep(0)  # in which those who waited submit
+                if not self._waiting:
+                    continue
                 await self._insert(thread)
                 timer = loop.call_at(started_s + INTERVAL_S, self._due.set)
                 await self._due.wait()
@@ -49,7 +63,6 @@ class Merger:
             taken.append(self._waiting.popleft())
             rows += taken[-1][0].rows
         self.waiting_rows -= rows
-        self._some.clear()
         self._due.clear()
         self._signal()
         try:

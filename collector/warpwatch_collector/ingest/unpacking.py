@@ -1,12 +1,13 @@
 """Checks a batch from the wire and turns it into arrays. Nothing that passes can fail a merged insert."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import lru_cache
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwatch_collector.ingest.columns import Block, Delivery, Tags
+from warpwatch_collector.ingest.columns import DAY_MINUTES, MINUTE_MS, Block, Delivery, Tags
 from warpwatch_proto import limits
 from warpwatch_proto.catalog import SCOPES, Scope
 from warpwatch_proto.errors import InputError
@@ -14,9 +15,7 @@ from warpwatch_proto.samples import Event
 from warpwatch_proto.v1 import agent_pb2
 
 _REMEMBERED_BYTES = 600
-_POSITIONS = {
-    name: {metric.id: i for i, metric in enumerate(scope.metrics)} for name, scope in SCOPES.items()
-}
+_FEW = 50
 
 
 def unpack(batch: agent_pb2.Batch, host: str) -> Delivery:
@@ -28,40 +27,45 @@ def unpack(batch: agent_pb2.Batch, host: str) -> Delivery:
     blocks = [_block(SCOPES[table.scope], table) for table in batch.tables if table.scope in SCOPES]
     events = [_event(event) for event in batch.events]
     if events:
-        _check_times(np.array([event.time_ms for event in events]))
+        _check_minutes({event.time_ms // MINUTE_MS for event in events})
     return Delivery(host, [block for block in blocks if block], events, batch.clock_era)
 
 
 def _block(scope: Scope, table: agent_pb2.Table) -> Block | None:
-    metrics, count, rows = list(table.metrics), len(table.time_steps_ms), _array(table.rows)
-    _need(len(rows) == len(table.subjects) and rows.all(), "its subjects and their row counts do not match")
-    _need(rows.sum() == count, "its row counts do not add up to the number of its times")
+    metrics, rows, count = tuple(table.metrics), table.rows[:], len(table.time_steps_ms)
+    _need(len(rows) == len(table.subjects) and all(rows), "its subjects and their row counts do not match")
+    _need(sum(rows) == count, "its row counts do not add up to the number of its times")
     _need(len(metrics) <= limits.MAX_TABLE_METRICS, f"it has over {limits.MAX_TABLE_METRICS} columns")
-    _need(len(set(metrics)) == len(metrics), "it has one metric twice")
-    cells = len(metrics) * count
-    _need(len(table.known) in (0, (cells + 7) // 8), "its bitmap of known cells has the wrong length")
-    bits = np.frombuffer(table.known, np.uint8)
-    known = np.unpackbits(bits, count=cells).view(np.bool_) if table.known else np.ones(cells, np.bool_)
-    _need(np.count_nonzero(known) == len(table.value_steps), "its values do not match its known cells")
+    sources = _sources(scope.name, metrics)
+    values, known = _cells(table, len(metrics), count)
     if not count:
         return None
-    time_ms = _array(table.time_steps_ms).cumsum()
-    _check_times(time_ms)
-    values = np.zeros(cells, np.int64)
-    values[known] = _array(table.value_steps).cumsum()
-    _need(
-        -limits.MAX_VALUE <= values.min(initial=0) <= values.max(initial=0) <= limits.MAX_VALUE,
-        "a value is too large",
-    )
-
-    positions, shape = _POSITIONS[scope.name], (len(scope.metrics), count)
-    sent = [i for i, id in enumerate(metrics) if id in positions]
-    ours = [positions[metrics[i]] for i in sent]
     subjects = [_tags(scope, subject) for subject in table.subjects]
-    block = Block(scope, subjects, rows, time_ms, np.zeros(shape, np.int64), np.zeros(shape, np.bool_))
-    block.values[ours] = values.reshape(-1, count)[sent]
-    block.known[ours] = known.reshape(-1, count)[sent]
+    time_ms = _added_up(table.time_steps_ms)
+    block = Block(scope, subjects, np.array(rows), time_ms, values.take(sources, 0), known.take(sources, 0))
+    _check_minutes(block.minutes)
     return block
+
+
+@lru_cache(2**10)
+def _sources(scope: str, metrics: tuple[int, ...]) -> NDArray[np.intp]:
+    """For each metric of the scope, the column that holds it, or else -1."""
+    columns = {id: column for column, id in enumerate(metrics)}
+    _need(len(columns) == len(metrics), "it has one metric twice")
+    return np.array([columns.get(metric.id, -1) for metric in SCOPES[scope].metrics], np.intp)
+
+
+def _cells(table: agent_pb2.Table, columns: int, count: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """The values and which of them are known, as [column, row], with one more column that is all unknown."""
+    cells, bitmap, sent = columns * count, table.known, _added_up(table.value_steps)
+    _need(len(bitmap) in (0, (cells + 7) // 8), "its bitmap of known cells has the wrong length")
+    values, known = np.zeros(cells + count, np.int64), np.zeros(cells + count, np.bool_)
+    known[:cells] = np.unpackbits(np.frombuffer(bitmap, np.uint8), count=cells) if bitmap else True
+    _need(np.count_nonzero(known) == len(sent), "its values do not match its known cells")
+    if len(sent) and not -limits.MAX_VALUE <= sent[sent.argmin()] <= sent[sent.argmax()] <= limits.MAX_VALUE:
+        _refuse("a value is too large")
+    values[known] = sent
+    return values.reshape(columns + 1, count), known.reshape(columns + 1, count)
 
 
 def _tags(scope: Scope, subject: agent_pb2.Subject) -> Tags:
@@ -86,14 +90,12 @@ def _event(event: agent_pb2.Event) -> Event:
     return Event(event.time_ms, event.kind, event.message, gpu, code)
 
 
-def _check_times(time_ms: NDArray[np.int64]) -> None:
-    first_ms, last_ms = int(time_ms.min()), int(time_ms.max())
-    _need(first_ms >= 0 and last_ms < limits.MAX_TIME_MS, "a time is before 1970 or after 2099")
-    if last_ms - first_ms > limits.DAY_MS:
-        days = len(np.unique(time_ms // limits.DAY_MS))
-        _need(
-            days <= limits.MAX_BATCH_DAYS, f"it touches {days} days, and the limit is {limits.MAX_BATCH_DAYS}"
-        )
+def _check_minutes(minutes: Set[int]) -> None:
+    days = {minute // DAY_MINUTES for minute in minutes}
+    if min(days) < 0 or max(days) >= limits.MAX_TIME_MS // limits.DAY_MS:
+        _refuse("a time is before 1970 or after 2099")
+    if len(days) > limits.MAX_BATCH_DAYS:
+        _refuse(f"it touches {len(days)} days, and the limit is {limits.MAX_BATCH_DAYS}")
 
 
 def _check_texts(*texts: str) -> None:
@@ -103,10 +105,15 @@ def _check_texts(*texts: str) -> None:
     )
 
 
-def _array(numbers: Sequence[int]) -> NDArray[np.int64]:
-    return np.asarray(numbers, np.int64)
+def _added_up(steps: Sequence[int]) -> NDArray[np.int64]:
+    # On a few numbers, a call into numpy or protobuf costs more than the work that it does.
+    return np.add.accumulate(np.asarray(steps[:] if len(steps) < _FEW else steps, np.int64))
 
 
 def _need(holds: bool | np.bool_, otherwise: str) -> None:
     if not holds:
-        raise InputError(f"The batch is malformed or too large: {otherwise}.")
+        _refuse(otherwise)
+
+
+def _refuse(why: str) -> NoReturn:
+    raise InputError(f"The batch is malformed or too large: {why}.")

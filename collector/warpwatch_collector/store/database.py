@@ -12,6 +12,7 @@ from warpwatch_proto.errors import WarpwatchError
 
 SESSION_SETTINGS = {
     "max_partitions_per_insert_block": 0,  # a batch may touch many days, and batches are merged
+    "optimize_on_insert": 0,  # FINAL and merges drop a row's copies anyway, and this would double the cost
     "optimize_move_to_prewhere_if_final": 1,  # filter by the key before looking for copies of a row
     "session_timezone": "UTC",
 }

@@ -54,6 +54,11 @@ def add_columns(database: Database, table: str, columns: Mapping[str, Column]) -
         database.execute(f"ALTER TABLE {name}{on_cluster(database.cluster)} {additions}")
 
 
+def retune(database: Database, table: Table) -> None:
+    stored = names(database, table.name)[0]
+    database.execute(f"ALTER TABLE {stored}{on_cluster(database.cluster)} MODIFY SETTING {table.merging()}")
+
+
 def partitions(database: Database, table: str, condition: str) -> list[str]:
     """The ids of those that hold such a row."""
     rows = database.select(f"SELECT DISTINCT _partition_id AS id FROM {table} WHERE {condition}")

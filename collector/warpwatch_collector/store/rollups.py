@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from warpwatch_collector.store.database import Database, at_ms, literal
+from warpwatch_collector.store.database import Database, QueryError, at_ms, literal
 from warpwatch_collector.store.sample_tables import MINUTE, RAW, Level, parts, table_name
 from warpwatch_proto.catalog import Rollup, Scope
 
@@ -11,11 +11,12 @@ from warpwatch_proto.catalog import Rollup, Scope
 Stale = defaultdict[str, set[int]]
 
 # These bound a statement's memory and length, however much backlog has arrived.
-_HOST_BUCKETS_PER_STATEMENT = 1_500
+_HOST_BUCKETS_PER_STATEMENT = 2_000
 _RANGES_PER_STATEMENT = 50
-_HOSTS_PER_STATEMENT = 500
+_HOSTS_PER_STATEMENT = 1_000
 _LONGEST_RUN = 1_440
 _BRIDGED_GAP = 15  # computing a few fresh buckets again is cheaper than another range
+_COPY = "A sample is there twice"
 
 
 def minute_rest_s(hosts: int, now_s: float) -> float:
@@ -29,7 +30,19 @@ def hour_rest_s(hosts: int, now_s: float) -> float:
 
 def recompute(database: Database, scope: Scope, level: Level, stale: Mapping[str, set[int]]) -> None:
     for condition in conditions(stale, level.seconds * 1000):
-        database.execute(_statement(scope, level, condition))
+        if level is not MINUTE or not _roll_up_unique(database, scope, condition):
+            database.execute(_statement(scope, level, condition, final=True))
+
+
+def _roll_up_unique(database: Database, scope: Scope, condition: str) -> bool:
+    """Raw rows seldom have copies, and FINAL holds 8 MB of each fresh part. Returns False at a copy."""
+    try:
+        database.execute(_statement(scope, MINUTE, condition, final=False))
+    except QueryError as error:
+        if _COPY not in str(error):
+            raise
+        return False
+    return True
 
 
 def conditions(stale: Mapping[str, set[int]], bucket_ms: int) -> Iterator[str]:
@@ -69,7 +82,7 @@ def _runs(buckets: set[int]) -> Iterator[range]:
     yield range(first, last + 1)
 
 
-def _statement(scope: Scope, level: Level, condition: str) -> str:
+def _statement(scope: Scope, level: Level, condition: str, final: bool) -> str:
     from_raw = level is MINUTE
     keys = {"host": "t.host", "time": f"toStartOfInterval(t.time, INTERVAL {level.seconds} SECOND)"}
     keys |= {tag: f"t.{tag}" for tag in scope.identity}
@@ -85,10 +98,12 @@ def _statement(scope: Scope, level: Level, condition: str) -> str:
                 values[part] = f"{part.rpartition('_')[2]}(t.{metric.name})"
             else:
                 values[part] = f"{merge}(t.{part})"
+    guard = "" if final else f"HAVING NOT throwIf(count() != arrayUniq(groupArray(t.time)), '{_COPY}')"
     return f"""
         INSERT INTO {table_name(scope, level)} ({", ".join(keys | values)})
         SELECT {", ".join((keys | values).values())}
-        FROM {table_name(scope, RAW if from_raw else MINUTE)} AS t FINAL
+        FROM {table_name(scope, RAW if from_raw else MINUTE)} AS t {"FINAL" if final else ""}
         PREWHERE {condition}
-        GROUP BY {", ".join(keys.values())}
-        SETTINGS do_not_merge_across_partitions_select_final = 1, max_threads = 1, max_insert_threads = 1"""
+        GROUP BY {", ".join(keys.values())} {guard}
+        SETTINGS do_not_merge_across_partitions_select_final = 1, max_threads = 1, max_insert_threads = 1,
+            max_block_size = 8192"""

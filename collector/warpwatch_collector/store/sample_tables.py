@@ -48,8 +48,15 @@ def _table(scope: Scope, level: Level) -> Table:
     if level is RAW:
         columns["clock_era"] = Column("UInt32")
         columns |= {metric.name: _COUNTER if metric.counter else _VALUE for metric in scope.metrics}
-        # A compact part frames each column in each granule, so larger granules save space.
-        return Table(name, columns, (*key, "clock_era"), "", level.partition, _INDEXES, granule_rows=16_384)
+        return Table(
+            name,
+            columns,
+            (*key, "clock_era"),
+            partition=level.partition,
+            indexes=_INDEXES,
+            granule_rows=16_384,  # a compact part frames each column in each granule, so these are large
+            merge_parts=60 if scope is GPU else 24,
+        )
     columns |= {"samples": _COUNT, "last_time": _TIME}
     for metric in scope.metrics:
         columns |= {part: _COUNT if part == f"{metric.name}_count" else _VALUE for part in parts(metric)}

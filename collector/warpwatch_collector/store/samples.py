@@ -43,7 +43,7 @@ class SampleStore:
                     (each, block) for each in deliveries for block in each.blocks if block.scope.name == name
                 ]
                 for delivery, block in blocks:
-                    stale[delivery.host].update((block.time_ms // 60_000).tolist())
+                    stale[delivery.host] |= block.minutes
                 if blocks:
                     self._insert(table_name(SCOPES[name], RAW), sample_rows(blocks), received)
             if any(delivery.events for delivery in deliveries):

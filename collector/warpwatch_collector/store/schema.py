@@ -35,6 +35,7 @@ class Migration:
     number: int
     purpose: str
     steps: tuple[Table | str, ...]  # a table to create, or a statement
+    retuned: tuple[Table, ...] = ()  # tables that take on the merge settings that they now declare
 
 
 # Append only. A new column or view needs no entry: `migrate` adds those from the declaration.
@@ -42,6 +43,7 @@ MIGRATIONS = (
     Migration(1, "records, samples and rollups", (records.TABLE, *sample_tables.TABLES)),
     Migration(2, "what captures found", capture_tables.TABLES),
     Migration(3, "captures' files, for collectors that share a server", (capture_tables.FILE_CHUNKS,)),
+    Migration(4, "fewer merges of samples, in less memory", (), retuned=sample_tables.TABLES),
 )
 
 
@@ -79,6 +81,8 @@ def migrate(database: Database, migrations: tuple[Migration, ...] = MIGRATIONS) 
                     layout.create(database, step)
                 else:
                     database.execute(step)
+            for table in migration.retuned:
+                layout.retune(database, table)
             database.insert(
                 _LEDGER.name, pa.table({"number": [migration.number], "purpose": [migration.purpose]})
             )

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 TEXT = "LowCardinality(String)"
 TIME = "DateTime64(3, 'UTC')"
 
+_WIDE_PART_BYTES = 64 * 2**20  # before compression
 _SETTINGS = (
     "fsync_after_insert = 1",  # an ack promises that the rows outlive a power cut
     "fsync_part_directory = 1",
     "min_rows_to_fsync_after_merge = 1",  # and so must the part that replaces theirs
-    "min_bytes_for_wide_part = 268435456",  # a wide part is two files a column, each to be synced
-    "merge_selector_base = 12",  # fewer, wider merges write each row fewer times
     "old_parts_lifetime = 30",  # an insert a second leaves many dead parts
     "cleanup_delay_period = 5",
     "max_cleanup_delay_period = 15",
@@ -38,6 +37,7 @@ class Table:
     partition: str = "tuple()"
     indexes: tuple[str, ...] = ()
     granule_rows: int = 8192
+    merge_parts: int = 12  # about so many are merged at once: the more, the fewer times a row is written
 
     def definition(self, engine: str) -> str:
         columns = [f"{name} {column}" for name, column in self.columns.items()]
@@ -45,4 +45,15 @@ class Table:
             ({", ".join([*columns, *self.indexes])})
             ENGINE = {engine}
             PARTITION BY {self.partition} ORDER BY ({", ".join(self.key)})
-            SETTINGS index_granularity = {self.granule_rows}, {", ".join(_SETTINGS)}"""
+            SETTINGS index_granularity = {self.granule_rows}, {self.merging()}, {", ".join(_SETTINGS)}"""
+
+    def merging(self) -> str:
+        """The settings that decide what its merges cost.
+
+        A wide part is two files a column, each to be synced, so no insert should be large enough for one.
+        But only a merge into one can go column by column, where any other holds a granule of every part.
+        """
+        return (
+            f"merge_selector_base = {self.merge_parts}, min_bytes_for_wide_part = {_WIDE_PART_BYTES}, "
+            "vertical_merge_algorithm_min_rows_to_activate = 1"
+        )

@@ -92,7 +92,7 @@ def _check_server(database: Database, authority: Authority) -> None:
     applied = prepare(database)
     if not ownership.check_usable(database, authority.sha256):
         raise InputError(f"No collector has used the database {database.name!r}. Check --clickhouse.")
-    if MIGRATIONS[-1].number not in applied:
+    if any(each.steps and each.number not in applied for each in MIGRATIONS):
         raise WarpwatchError(
             "The store is older than this warpwatch. Back it up with the collectors' release."
         )

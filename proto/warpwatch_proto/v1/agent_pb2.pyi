@@ -189,19 +189,25 @@ class Welcome(_message.Message):
 
     VERSION_FIELD_NUMBER: _builtins.int
     RENEW_FIELD_NUMBER: _builtins.int
+    BATCHES_COUNT_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """The collector's version."""
     renew: _builtins.bool
     """The certificate has had a third of its life. The collector says so, as a host's clock may be wrong."""
+    batches_count: _builtins.bool
+    """The collector takes a batch as a sign of life. So while batches are being acknowledged, a status
+    that has no news need only come once a minute.
+    """
     def __init__(
         self,
         *,
         version: _builtins.str = ...,
         renew: _builtins.bool = ...,
+        batches_count: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["renew", b"renew", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches_count", b"batches_count", "renew", b"renew", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
