@@ -4,6 +4,7 @@
 
 #include "activities.h"
 #include "drain.h"
+#include "graphs.h"
 #include "libraries.h"
 #include "link.h"
 #include "mark_log.h"
@@ -15,6 +16,8 @@
 
 #define TICK_MS 10
 #define MAX_LEAD_IN_MS 100
+#define QUIET_MS (1 * SECOND_MS)
+#define UNATTENDED_QUIET_MS (5 * SECOND_MS)
 #define CUDA_START_PATIENCE_MS 5000
 
 static void refuse(enum refusal refusal, int code) {
@@ -44,7 +47,7 @@ static int await_devices(const struct driver *driver, int *count) {
     int result;
     uint64_t deadline = deadline_in_ms(CUDA_START_PATIENCE_MS);
     while ((result = driver->device_count(count)) != RESULT_OK)
-        if (passed(deadline) || exiting() || !link_stays_quiet(TICK_MS))
+        if (passed(deadline) || !link_waits_on())
             break;
     return result;
 }
@@ -63,13 +66,20 @@ static bool gpus_may_wait_on_each_other(const struct driver *driver) {
     return in_use > 1 && has_nccl();
 }
 
-static enum refusal look_first(const struct driver *driver, uint32_t flags) {
-    enum drain found = look_for_drain(driver, flags & ONLY_IF_SURE);
-    if (exiting() || !link_stays_quiet(0)) /* The look was cut short, and proves nothing. */
+static enum refusal danger_of_attaching(const struct driver *driver, uint32_t flags) {
+    if (gpus_may_wait_on_each_other(driver))
+        return COLLECTIVES;
+    /* Or a call of ours could invalidate a graph capture that the program has open. */
+    driver->exchange_capture_mode(&(uint32_t){CAPTURE_MODE_RELAXED});
+    enum graphs graphs = watch_graphs(driver, flags & UNATTENDED ? UNATTENDED_QUIET_MS : QUIET_MS);
+    enum drain drain = graphs == GRAPHS_SETTLED && flags & LOOK_FIRST ? look_for_drain(driver) : MAY_DRAIN;
+    if (exiting() || !link_stays_quiet(0)) /* A look that was cut short proves nothing. */
         return EXITING;
-    if (found == NEVER_DRAINS)
+    if (graphs == GRAPHS_CHANGING)
+        return MAKING_GRAPHS;
+    if (drain == NEVER_DRAINS)
         return WORK_NEVER_ENDS;
-    return found == MAY_DRAIN && flags & ONLY_IF_SURE ? NOT_SURE : ACCEPTED;
+    return drain == MAY_DRAIN && flags & ONLY_IF_SURE ? NOT_SURE : ACCEPTED;
 }
 
 static void record(const struct cupti *cupti, const struct request *request) {
@@ -109,10 +119,8 @@ static void attach_and_record(const struct driver *driver, const struct request 
     int driver_version = 0, devices = 0, result = await_devices(driver, &devices);
     if (result != RESULT_OK)
         return refuse(CUDA_NOT_READY, result);
-    if (gpus_may_wait_on_each_other(driver))
-        return refuse(COLLECTIVES, 0);
     precede_exit_handlers();
-    enum refusal danger = request->flags & LOOK_FIRST ? look_first(driver, request->flags) : ACCEPTED;
+    enum refusal danger = danger_of_attaching(driver, request->flags);
     if (danger != ACCEPTED)
         return refuse(danger, 0);
     for (int ordinal = 0; ordinal < devices; ordinal++)

@@ -89,6 +89,7 @@ struct cupti {
     int (*enable_domain)(uint32_t on, void *subscriber, uint32_t domain);
     int (*enable_callback)(uint32_t on, void *subscriber, uint32_t domain, uint32_t id);
     int (*callback_name)(uint32_t domain, uint32_t id, const char **name);
+    int (*thread_id_type)(uint32_t *type);
     int (*set_thread_id_type)(uint32_t type);
     int (*register_clock)(uint64_t (*)(void));
     int (*register_buffers)(buffer_request *, buffer_return *);
@@ -112,16 +113,17 @@ struct driver {
     int (*device_uuid)(uint8_t *uuid, int device);
     int (*primary_context_state)(int device, unsigned *flags, int *active);
     int (*device_attribute)(int *value, uint32_t attribute, int device);
-    /* NULL before CUDA 12.5, and those after it are then not to be used. */
+    int (*exchange_capture_mode)(uint32_t *mode);
+    /* In each of these two groups, the first is NULL unless the driver has them all. */
+    int (*create_graph)(void **graph, unsigned flags);
+    int (*draw_graph)(void *graph, const char *path, unsigned flags);
+    int (*destroy_graph)(void *graph);
+
     int (*record_context_event)(void *context, void *event);
     int (*retain_context)(void **context, int device);
     int (*release_context)(int device);
     int (*set_context)(void *context);
-    int (*exchange_capture_mode)(uint32_t *mode);
     int (*create_event)(void **event, unsigned flags);
     int (*query_event)(void *event);
     int (*destroy_event)(void *event);
-    int (*create_graph)(void **graph, unsigned flags);
-    int (*draw_graph)(void *graph, const char *path, unsigned flags);
-    int (*destroy_graph)(void *graph);
 };

@@ -2,12 +2,11 @@
  *
  * To attach, CUPTI stops all launches until the GPU is idle, which deadlocks a persistent kernel. An event
  * recorded on the whole context answers the question and holds up nothing. But it would invalidate a graph
- * capture in progress, so it is recorded only after a while in which the program has begun no graph. */
+ * capture in progress, so the program's graphs must have settled. */
 #pragma once
 
 #include "cupti_abi.h"
 
 enum drain { DRAINS, NEVER_DRAINS, MAY_DRAIN };
 
-/* Takes some seconds. With nobody waiting, it watches longer for graphs. */
-enum drain look_for_drain(const struct driver *driver, bool unattended);
+enum drain look_for_drain(const struct driver *driver);

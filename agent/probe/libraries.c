@@ -19,24 +19,24 @@
 static struct driver driver;
 static struct cupti cupti;
 
-static bool bind_drain_calls(void *library) {
-    return BIND(driver.retain_context, library, "cuDevicePrimaryCtxRetain") &&
-           BIND(driver.release_context, library, "cuDevicePrimaryCtxRelease_v2") &&
-           BIND(driver.set_context, library, "cuCtxSetCurrent") &&
-           BIND(driver.exchange_capture_mode, library, "cuThreadExchangeStreamCaptureMode") &&
-           BIND(driver.create_event, library, "cuEventCreate") &&
-           BIND(driver.query_event, library, "cuEventQuery") &&
-           BIND(driver.destroy_event, library, "cuEventDestroy_v2") &&
-           BIND(driver.create_graph, library, "cuGraphCreate") &&
-           BIND(driver.draw_graph, library, "cuGraphDebugDotPrint") &&
-           BIND(driver.destroy_graph, library, "cuGraphDestroy");
+static void bind_optional_calls(void *library) {
+    if (BIND(driver.draw_graph, library, "cuGraphDebugDotPrint") &&
+        BIND(driver.destroy_graph, library, "cuGraphDestroy"))
+        BIND(driver.create_graph, library, "cuGraphCreate");
+    if (BIND(driver.retain_context, library, "cuDevicePrimaryCtxRetain") &&
+        BIND(driver.release_context, library, "cuDevicePrimaryCtxRelease_v2") &&
+        BIND(driver.set_context, library, "cuCtxSetCurrent") &&
+        BIND(driver.create_event, library, "cuEventCreate") &&
+        BIND(driver.query_event, library, "cuEventQuery") &&
+        BIND(driver.destroy_event, library, "cuEventDestroy_v2"))
+        BIND(driver.record_context_event, library, "cuCtxRecordEvent"); /* From CUDA 12.5 on. */
 }
 
 const struct driver *find_driver(void) {
     static bool found;
     void *library = found ? NULL : dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    if (library && bind_drain_calls(library))
-        BIND(driver.record_context_event, library, "cuCtxRecordEvent");
+    if (library)
+        bind_optional_calls(library);
     if (library)
         found = BIND(driver.version, library, "cuDriverGetVersion") &&
                 BIND(driver.device_count, library, "cuDeviceGetCount") &&
@@ -44,6 +44,7 @@ const struct driver *find_driver(void) {
                 BIND(driver.device_name, library, "cuDeviceGetName") &&
                 BIND(driver.device_uuid, library, "cuDeviceGetUuid_v2") &&
                 BIND(driver.primary_context_state, library, "cuDevicePrimaryCtxGetState") &&
+                BIND(driver.exchange_capture_mode, library, "cuThreadExchangeStreamCaptureMode") &&
                 BIND(driver.device_attribute, library, "cuDeviceGetAttribute");
     return found ? &driver : NULL;
 }
@@ -58,6 +59,7 @@ static bool bind_cupti(void *library) {
            BIND(cupti.enable_domain, library, "cuptiEnableDomain") &&
            BIND(cupti.enable_callback, library, "cuptiEnableCallback") &&
            BIND(cupti.callback_name, library, "cuptiGetCallbackName") &&
+           BIND(cupti.thread_id_type, library, "cuptiGetThreadIdType") &&
            BIND(cupti.set_thread_id_type, library, "cuptiSetThreadIdType") &&
            BIND(cupti.register_clock, library, "cuptiActivityRegisterTimestampCallback") &&
            BIND(cupti.register_buffers, library, "cuptiActivityRegisterCallbacks") &&

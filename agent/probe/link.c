@@ -14,6 +14,7 @@
 #include "process.h"
 
 #define AGENT_PATIENCE_MS 2000
+#define WAIT_STEP_MS 2
 #define UNMAPPED_UID 65534
 
 static atomic_int link_fd = -1;
@@ -135,6 +136,10 @@ bool link_stays_quiet(int ms) {
     if (ready(POLLIN, ms))
         link_close();
     return link_fd >= 0;
+}
+
+bool link_waits_on(void) {
+    return link_stays_quiet(WAIT_STEP_MS) && !exiting();
 }
 
 static void send_all(const void *data, size_t bytes, uint64_t deadline) {

@@ -13,6 +13,9 @@ bool link_await_request(struct request *request);
 /* Waits out `ms`. False as soon as the agent is gone or speaks out of turn. */
 bool link_stays_quiet(int ms);
 
+/* One short step of a longer wait. False once that is pointless: the agent is gone, or the process exits. */
+bool link_waits_on(void);
+
 /* A send that fails closes the link, and later ones do nothing. */
 void link_send(enum frame_type type, const void *body, size_t bytes);
 void link_send_text(enum frame_type type, const void *body, size_t bytes, const char *text, size_t length);

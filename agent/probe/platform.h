@@ -32,6 +32,9 @@ OLDEST(pthread_sigmask);
 #define EXPORTED __attribute__((visibility("default")))
 #define COUNT(array) (sizeof(array) / sizeof(array)[0])
 #define NS_PER_MS UINT64_C(1000000)
+#ifndef SECOND_MS /* Tests shorten the long waits. */
+#define SECOND_MS 1000
+#endif
 
 static inline uint64_t clock_ns(clockid_t clock) {
     struct timespec now;

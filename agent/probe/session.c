@@ -37,7 +37,7 @@ static const char *const TRIVIAL_CALLS[] = {
 
 static const struct cupti *cupti;
 static void *subscriber; /* Kept where CUPTI stays: to unsubscribe frees what calls under way are using. */
-static bool in_session, hears_graphs_only, has_stayed;
+static bool in_session, hears_graphs_only, switched_off, has_stayed;
 static uint64_t knows_every_call_at;
 static uint32_t detaches;
 
@@ -76,6 +76,12 @@ static int enable_records(void) {
     return RESULT_OK;
 }
 
+static void disable_records(void) {
+    for (size_t index = COUNT(KINDS); index-- > 0;)
+        cupti->disable(KINDS[index]);
+    cupti->disable(KIND_CONTEXT);
+}
+
 static int hear_calls(bool on) {
     int result = cupti->enable_domain(on, subscriber, DOMAIN_RUNTIME);
     return result == RESULT_OK ? cupti->enable_domain(on, subscriber, DOMAIN_DRIVER) : result;
@@ -84,6 +90,10 @@ static int hear_calls(bool on) {
 /* Subscribing comes first: it is how CUPTI tells us that another profiler is at work. */
 static int subscribe(void) {
     void *new_subscriber;
+    /* CUPTI's first call holds up the program. Were that the subscription, a thread that began a graph
+     * meanwhile would go on just as the table of callbacks is half made, and crash. */
+    if (cupti->thread_id_type(&(uint32_t){0}) == RESULT_OK)
+        sleep_ms(LAUNCH_PATIENCE_MS);
     int result = cupti->subscribe(&new_subscriber, gate_on_cuda_call, NULL);
     if (result == RESULT_OK)
         subscriber = new_subscriber;
@@ -111,6 +121,7 @@ struct refused session_start(const struct cupti *loaded, uint64_t window_ms) {
         return (struct refused){result == RESULT_MULTIPLE_SUBSCRIBERS ? CUPTI_TAKEN : CUPTI_FAILED,
                                 (uint32_t)result};
     in_session = true;
+    switched_off = false;
     hears_graphs_only = window_ms > UNHEARD_CALL_MS;
     precede_exit_handlers();
     result = start_recording();
@@ -133,31 +144,22 @@ static bool may_finalize(void) {
            !gate_saw_a_graph_made() && !exiting();
 }
 
-static void stop_recording(void) {
-    gate_close(CLOSED_BOTH_WAYS, LAUNCH_PATIENCE_MS, LAUNCH_PATIENCE_MS);
-    for (size_t index = COUNT(KINDS); index-- > 0;)
-        cupti->disable(KINDS[index]);
-    cupti->disable(KIND_CONTEXT);
-    gate_open();
-}
-
-/* A forced flush frees what a thread that is starting a record still uses, so as few kinds as possible are
- * left on. Kernels must be, if CUPTI is to leave: switched off first, even if switched on again, they make a
- * graph fault after the finalize. Then only the gate keeps threads out, and it must know of them all. */
+/* A forced flush frees what a thread that is starting a record still uses, so the gate keeps them out.
+ * Where CUPTI stays, kernels are switched off behind the same gate. Before a finalize they must not be, even
+ * for a moment: a graph would fault afterwards. */
 uint64_t session_collect(void) {
     size_t dropped = 0;
     session_ends_at(0);
-    while (!passed(knows_every_call_at) && may_finalize())
+    while (!passed(knows_every_call_at))
         sleep_ms(1);
-    if (may_finalize()) {
-        cupti->disable(KIND_RUNTIME); /* A call's own record starts before the gate hears of it. */
-        cupti->disable(KIND_DRIVER);
-    } else {
-        stop_recording();
-    }
+    cupti->disable(KIND_RUNTIME); /* A call's own record may start before the gate hears of it. */
+    cupti->disable(KIND_DRIVER);
     gate_close(CLOSED_BOTH_WAYS, MAX_HOLD_MS, MAX_HOLD_MS);
     cupti->flush(FLUSH_FORCED);
     cupti->dropped_records(NULL, 0, &dropped);
+    switched_off = !may_finalize();
+    if (switched_off)
+        disable_records();
     gate_open();
     return dropped;
 }
@@ -179,8 +181,9 @@ enum detachment session_detach(void) {
         return DETACHED;
     in_session = false;
     has_stayed = !finalize();
+    if (has_stayed && !switched_off)
+        session_collect();
     if (has_stayed) {
-        session_collect(); /* Which stops the recording, if a finalize was expected. */
         hear_calls(false);
     } else {
         subscriber = NULL;

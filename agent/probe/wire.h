@@ -21,6 +21,7 @@
 enum request_flag {
     LOOK_FIRST = 1,   /* Refuse if the work that is queued on the GPU does not end. */
     ONLY_IF_SURE = 2, /* Also refuse if that cannot be found out. */
+    UNATTENDED = 4,   /* Nobody is waiting, so take longer to make sure. */
 };
 
 /* A request with ONLY_IF_SURE has this version, so that a probe that would ignore the flag hangs up. */
@@ -65,6 +66,7 @@ enum refusal {
     FORBIDDEN,
     WORK_NEVER_ENDS,
     NOT_SURE,
+    MAKING_GRAPHS,
 };
 
 struct refused {

@@ -47,6 +47,7 @@ class Refusal(IntEnum):
     FORBIDDEN = 8
     WORK_NEVER_ENDS = 9
     NOT_SURE = 10
+    MAKING_GRAPHS = 11
 
 
 class Caution(IntFlag):
@@ -55,6 +56,7 @@ class Caution(IntFlag):
     NONE = 0
     LOOK_FIRST = 1
     ONLY_IF_SURE = 2
+    UNATTENDED = 4
 
 
 class Detachment(IntEnum):

@@ -58,14 +58,15 @@ def names(trace, column):
     [
         (False, MANY_THREADS, True),
         (False, ["sporadic"] * 8, True),
-        (False, ["record", "renew", "replay", "launch"], False),
+        (False, MANY_THREADS, False),
         (True, [], True),
-        (True, ["record"], False),
+        (True, [], False),
     ],
-    ids=["threads", "sporadic", "new-graphs", "torch-graphs", "torch-new-graphs"],
+    ids=["threads", "sporadic", "threads-staying", "torch-graphs", "torch-graphs-staying"],
 )
 def test_many_cycles_do_no_harm(rig, workers, torch, arguments, detaches):
-    env = rig.environment("soak", MALLOC_PERTURB_="165")  # which brings out any use of freed memory
+    env = rig.environment("soak", WARPWATCH_STAY_ATTACHED=str(int(not detaches)))
+    env["MALLOC_PERTURB_"] = "165"  # which brings out any use of freed memory
     with Workers(TORCH_GRAPHS if torch else workers, *arguments, env=env) as program:
         program.start()
         sizes_mib, recordings = [], []
@@ -119,9 +120,10 @@ def test_two_processes_an_idle_one_an_agent_that_goes_and_an_exit(rig, workers):
 
 
 def test_an_exit_at_any_moment_of_a_capture_is_clean(rig, workers):
-    for delay_ms in range(0, 100, 10):
+    for delay_ms in range(0, 200, 20):
         with Workers(workers, "launch", "replay", env=rig.environment(f"brief-{delay_ms}")) as program:
             program.start()
+            rig.begin(f"brief-{delay_ms}", 0.01).exception()  # after which its graph is known to be old
             rig.begin(f"brief-{delay_ms}", 0.02)
             time.sleep(delay_ms / 1000)
 
@@ -190,10 +192,26 @@ class TestOnAGpuThatNeverPauses:
         with self.running(host, workers, "heavy", "heavy", "replay"):
             assert host.desk.result(host.desk.capture(0.2, automatic=True))
 
-    def test_graphs_that_are_being_made_are_not_spoilt(self, host, workers):
-        with self.running(host, workers, "heavy", "heavy", "record"):
-            assert "capture it once by hand" in host.desk.capture(0.2, automatic=True).message
-            assert host.desk.result(host.desk.capture(0.2))
+
+@pytest.mark.parametrize("torch", [False, True])
+def test_a_program_is_left_alone_while_it_makes_graphs(rig, workers, torch):
+    with Workers(TORCH_GRAPHS if torch else workers, "record", env=rig.environment("maker")) as program:
+        program.start()
+        failures = [rig.begin("maker", 0.1, doubt=doubt).exception() for doubt in (None, Doubt(None))]
+        assert program.pause().errors == 0
+        assert rig.begin("maker", 0.1).exception().cause == "no_cuda_events"
+    assert all("is making CUDA graphs" in str(failure) for failure in failures)
+
+
+def test_cupti_stays_if_the_program_begins_to_make_graphs_during_a_window(rig, workers):
+    with Workers(workers, "renew", env=rig.environment("late")) as program:
+        for _ in range(2):
+            recording = rig.begin("late", 3)
+            time.sleep(2.5)
+            program.start()
+            assert "CUPTI stays" in recording.result().warnings[0]
+            time.sleep(0.5)
+            assert program.pause().errors == 0
 
 
 def test_a_look_for_a_persistent_kernel_does_pytorch_no_harm(rig):

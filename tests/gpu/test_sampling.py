@@ -1,6 +1,7 @@
 """What the real agent delivers under load agrees with nvidia-smi.
 
-With OUT set, the batches are saved there, stripped, in the form of tests/data/nvml/batches.json.gz.
+With SAMPLING_RECORDINGS set to a folder, the batches are saved there, stripped, in the form of
+tests/data/nvml/batches.json.gz.
 """
 
 import gzip
@@ -89,7 +90,7 @@ def watched(tmp_path_factory):
         name: None if "N/A" in column[0] else median(map(float, column))
         for name, column in zip(FIELDS, zip(*answers, strict=True), strict=True)
     }
-    if out := os.environ.get("OUT"):
+    if out := os.environ.get("SAMPLING_RECORDINGS"):
         recording = {"nvidia-smi": theirs, "batches": list(map(stripped, collector.batches))}
         Path(out, "batches.json.gz").write_bytes(gzip.compress(json.dumps(recording).encode(), mtime=0))
     return collector, load.pid, theirs, apps

@@ -141,10 +141,16 @@ class TestWhereTheProbeCanLook:
         program.do("desist")
         assert capture(host, automatic).state == UPLOADED
 
-    def test_a_program_that_is_making_graphs_is_left_to_a_person(self, host, program):
+    @pytest.mark.parametrize("automatic", [True, False])
+    @pytest.mark.parametrize("util_pct", [50, 100])
+    def test_a_program_is_left_alone_while_it_makes_graphs(self, host, program, automatic, util_pct):
+        host.service.watch(loads(a=util_pct))
         program.do("open-graphs")
-        assert "capture it once by hand" in capture(host, automatic=True).message
-        assert capture(host, automatic=False).state == UPLOADED
+        report = capture(host, automatic)
+        assert (report.cause, report.window_start_ms) == ("unsafe_to_attach", 0)
+        assert "libcupti" not in Path(f"/proc/{program.process.pid}/maps").read_text()
+        program.do("settle")
+        assert capture(host, automatic).state == UPLOADED
 
 
 def test_a_probe_too_old_to_look_is_not_asked_in_a_way_that_it_would_obey(host):

@@ -247,6 +247,7 @@ class Runner:
             closed,
             tuple(hot),
             choice.doubt,
+            entry.report.request.automatic,
         )
 
     def _close_window(self, entry: Entry) -> bool:

@@ -66,6 +66,12 @@ def explain(who: str, refusal: int, code: int) -> CaptureFailure:
                 " would deadlock it: start the program with --tool nsys. If the work does end, add the"
                 " workload to safe_to_attach in the host's policy.",
             )
+        case Refusal.MAKING_GRAPHS:
+            return CaptureFailure(
+                "unsafe_to_attach",
+                f"{who} is making CUDA graphs, and CUPTI can crash a program that does. Try again once it has"
+                " warmed up. If it never stops making them, start it with --tool nsys.",
+            )
         case Refusal.EXITING:
             return exited(who)
         case Refusal.NO_MEMORY:

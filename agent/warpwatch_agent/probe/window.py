@@ -16,7 +16,7 @@ from warpwatch_agent.tasks import within
 from warpwatch_proto import probe_wire as wire
 from warpwatch_proto.probe_wire import Caution, Frame
 
-ANSWER_PATIENCE_S = 30.0  # beyond the window: attaching waits for the work that is queued on the GPU
+ANSWER_PATIENCE_S = 30.0  # beyond the window: the probe looks first, and attaching waits for the GPU
 _WRITE_BYTES = 2**20
 # The probe is asked to stop at this share of the limit, since it then still has its buffers to send.
 _SHARE_TO_STOP_AT = 0.5
@@ -32,6 +32,7 @@ class Window:
     saw_gpu_work: bool = False
     detachment: int | None = None
     doubt: Doubt | None = None
+    unattended: bool = False
     opened: Callable[[], None] | None = None  # called just before the probe attaches
 
     @property
@@ -74,9 +75,10 @@ class Window:
         return self.doubt.if_unsure if self.doubt else None
 
     def _caution(self) -> Caution:
-        if self._if_unsure:
-            return Caution.LOOK_FIRST | Caution.ONLY_IF_SURE
-        return Caution.LOOK_FIRST if self.doubt else Caution.NONE
+        caution = Caution.UNATTENDED if self.unattended else Caution.NONE
+        if self.doubt:
+            caution |= Caution.LOOK_FIRST
+        return caution | Caution.ONLY_IF_SURE if self._if_unsure else caution
 
     def _write(self, data: bytes | bytearray) -> None:
         with self.path.open("ab") as file:

@@ -27,7 +27,8 @@ static struct {
     buffer_request *request;
     buffer_return *give_back;
     uint64_t (*clock)(void);
-    bool callbacks[3][1024], kinds[64], skips_get_device, made_graph, stopped_kernels, system_threads;
+    bool initialized, callbacks[3][1024], kinds[64], skips_get_device, made_graph, stopped_kernels,
+        system_threads;
     char *kernel_name; /* Freed by cuptiFinalize, as the real names are. */
     size_t dropped, held;
     struct {
@@ -139,12 +140,21 @@ int cuptiGetVersion(uint32_t *version) {
     return RESULT_OK;
 }
 
+int cuptiGetThreadIdType(uint32_t *type) {
+    *type = 0;
+    LOCKED {
+        REQUIRE(!standin_kernel_persists);
+        state.initialized = true;
+    }
+    return RESULT_OK;
+}
+
 int cuptiSubscribe(void **subscriber, api_callback *callback, void *user) {
     (void)user;
     if (getenv("STANDIN_TAKEN") || standin_hook)
         return RESULT_MULTIPLE_SUBSCRIBERS;
     LOCKED {
-        REQUIRE(!state.callback && !standin_kernel_persists);
+        REQUIRE(!state.callback && state.initialized);
         state.callback = callback;
         state.kernel_name = state.kernel_name ? state.kernel_name : strdup("_ZN4demo5scaleIfEEvPT_");
     }
@@ -199,7 +209,8 @@ int cuptiActivityEnableRuntimeApi(uint32_t id, uint8_t on) {
 }
 
 int cuptiActivityDisable(uint32_t kind) {
-    AS_SUBSCRIBER(state.kinds[kind] = false, state.stopped_kernels |= kind == KIND_CONCURRENT_KERNEL);
+    AS_SUBSCRIBER(REQUIRE(kind != KIND_CONCURRENT_KERNEL || !state.held);
+                  state.kinds[kind] = false, state.stopped_kernels |= kind == KIND_CONCURRENT_KERNEL);
 }
 
 int cuptiActivityFlushAll(uint32_t flags) {

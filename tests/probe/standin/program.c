@@ -162,8 +162,8 @@ static int obey(const char *command) {
         return pthread_create(&workers[worker_count++], NULL, wait_for_gpu, NULL);
     if (IS("persist") || IS("desist"))
         standin_kernel_persists = IS("persist");
-    if (IS("open-graphs"))
-        standin_graph_is_open = true;
+    if (IS("open-graphs") || IS("settle"))
+        standin_graph_is_open = IS("open-graphs");
     if (IS("nccl"))
         return !dlopen("libnccl.so.2", RTLD_NOW);
     if (IS("state"))

@@ -83,6 +83,7 @@ class ProbeTool:
                 order.folder / f"{index}{wire.RECORDING_SUFFIX}",
                 order.max_bytes // len(peers),
                 doubt=order.doubt,
+                unattended=order.unattended,
                 opened=order.window_opened,
             )
             for index, peer in enumerate(peers)

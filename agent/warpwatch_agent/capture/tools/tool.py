@@ -70,6 +70,7 @@ class Order:
     window_closed: Callable[[], None]  # to call once it no longer does
     hot_kernels: tuple[str, ...] = ()  # the longest-running kernels in this workload's latest trace
     doubt: Doubt | None = None
+    unattended: bool = False  # a schedule or an incident asked for it
 
 
 @dataclass(frozen=True)
