@@ -110,6 +110,8 @@ def test_refusals_are_audited_with_their_host_and_cannot_flood_the_log(fleet, mo
         with pytest.raises(WarpwatchError, match="operator role"):
             viewer.request_captures(host)
     last, first = fleet.client.audit(who="eager")
+    assert fleet.client.audit(who="eager", action="refused") == [last, first]
+    assert not fleet.client.audit(who="eager", action="capture")
     assert (first.host, last.host) == ("edge-?", "edge-2") and "left out" in last.detail
 
 

@@ -191,6 +191,7 @@ class CaptureCalls(Transport):
         capture: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        action: str | None = None,
         limit: int = 100,
     ) -> list[AuditEntry]:
         """Who asked for what, newest first."""

@@ -15,6 +15,7 @@ from warpwatch.moment import Moment
 @click.option("--who", metavar="TEXT", help="Only callers with this in their name.")
 @click.option("--host", shell_complete=host_names, help="Only what concerns this host.")
 @click.option("--capture", metavar="ID", help="Only what concerns this capture.")
+@click.option("--action", help="Only this action, such as refused.")
 @click.option("--since", type=Moment(), help="Only from this time on: a date, or 2h, 7d.")
 @click.option("--until", type=Moment(), help="Only from before this.")
 @click.option(
