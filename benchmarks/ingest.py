@@ -184,7 +184,7 @@ def prometheus(folder):
     for i, name in enumerate(("warpwatch", "Prometheus")):
         cost = f"{used_s[i] / values[i] * 1e6:.2f} µs of CPU a value"
         print(f"  {name:10} {values[i]:,} values, {cost}, {memory_mib[i]:.0f} MiB resident")
-    # The swarm repeats its batches, which compress unfairly well. So ours is the figure from `size`.
+    # The swarm's counters start again in each batch, so ours is the figure from `size`.
     chunk_bytes = sum(path.stat().st_size for path in (block / "chunks").iterdir())
     print(f"  Prometheus's chunks take {chunk_bytes / values[1]:.2f} bytes a value.")
 

@@ -21,9 +21,11 @@ class Latest:
 
     @classmethod
     def of(cls, block: Block) -> "Latest":
-        last = block.rows.cumsum() - 1
-        values = np.where(block.known.take(last, 1), block.values.take(last, 1), np.nan)
-        return cls(block.scope, block.subjects, block.time_ms.take(last).tolist(), values)
+        rows = block.rows.tolist()
+        even = min(rows) == max(rows)  # as nearly always, and then nothing need be copied to pick them
+        last = slice(rows[0] - 1, None, rows[0]) if even else block.rows.cumsum() - 1
+        values = np.where(block.known[:, last], block.values[:, last], np.nan)
+        return cls(block.scope, block.subjects, block.time_ms[last].tolist(), values)
 
     def over(self, old: "Latest | None", future_ms: float) -> "Latest":
         """One sample for each slot: the newer, unless the one that it holds lies beyond `future_ms`."""

@@ -18,11 +18,15 @@ from warpwatch_proto.errors import InputError, UnavailableError, WarpwatchError
 _CONFIG = """<clickhouse>
   <max_server_memory_usage>{memory_bytes}</max_server_memory_usage>
   <mark_cache_size>{cache_bytes}</mark_cache_size>
+  <max_parts_cleaning_thread_pool_size>2</max_parts_cleaning_thread_pool_size>
+  <memory_worker_period_ms>250</memory_worker_period_ms>
   <storage_configuration><disks><default>
     <keep_free_space_bytes>{spare_bytes}</keep_free_space_bytes>
   </default></disks></storage_configuration>
 </clickhouse>
 """
+# An insert names only the columns that it has, so there is none for the reader to fill in.
+_INSERTING = "async_insert = 0, input_format_defaults_for_omitted_fields = 0"
 _JSON = {
     "date_time_output_format": "iso",
     "output_format_json_quote_64bit_integers": 0,
@@ -79,7 +83,7 @@ class EmbeddedDatabase:
             with pa.ipc.new_stream(file, rows.schema) as writer:
                 writer.write_table(rows)
             file.flush()
-            source = f"INFILE '/proc/self/fd/{file.fileno()}' SETTINGS async_insert = 0 FORMAT ArrowStream"
+            source = f"INFILE '/proc/self/fd/{file.fileno()}' SETTINGS {_INSERTING} FORMAT ArrowStream"
             self.execute(f"INSERT INTO {table} ({', '.join(rows.column_names)}) FROM {source}")
 
     def close(self) -> None:

@@ -55,7 +55,7 @@ def _table(scope: Scope, level: Level) -> Table:
             partition=level.partition,
             indexes=_INDEXES,
             granule_rows=16_384,  # a compact part frames each column in each granule, so these are large
-            merge_parts=60 if scope is GPU else 24,
+            merge_parts=60,
         )
     columns |= {"samples": _COUNT, "last_time": _TIME}
     for metric in scope.metrics:

@@ -37,7 +37,7 @@ class Table:
     partition: str = "tuple()"
     indexes: tuple[str, ...] = ()
     granule_rows: int = 8192
-    merge_parts: int = 12  # about so many are merged at once: the more, the fewer times a row is written
+    merge_parts: int = 12  # up to so many await a merge: the more, the fewer times a row is written
 
     def definition(self, engine: str) -> str:
         columns = [f"{name} {column}" for name, column in self.columns.items()]
