@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from inspect import iscoroutinefunction
 from typing import Any
 
 import grpc
@@ -15,14 +16,16 @@ _Behaviour = Callable[[Any, Context], Awaitable[Any]]
 
 
 class RefuseMalformed(grpc.aio.ServerInterceptor):
+    """It covers handlers that are coroutines, as all of the collector's are, and lets others be."""
+
     async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
         handler, method = await continuation(handler_call_details), handler_call_details.method
-        if handler and handler.unary_unary:
+        if handler and iscoroutinefunction(handler.unary_unary) and handler.request_deserializer:
             # gRPC would parse the request before the handler runs, where an error cannot be answered.
             parse, answer = handler.request_deserializer, handler.unary_unary
             behaviour = _refusing(method, lambda wire, context: answer(parse(wire), context))
             return handler._replace(unary_unary=behaviour, request_deserializer=None)
-        if handler and handler.stream_stream:
+        if handler and iscoroutinefunction(handler.stream_stream):
             return handler._replace(stream_stream=_refusing(method, handler.stream_stream))
         return handler
 
