@@ -26,7 +26,7 @@ from warpwatch_proto.nsight import find_nsys
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")]
 
 CYCLES = 200
-# CUPTI itself keeps some memory from each attach, and fragments the heap.
+# CUPTI itself keeps this much from each attach, at most: benchmarks.gpu_probe shows it alone.
 MAX_MIB_PER_CYCLE = 0.25
 # Either profiler slows these, each by its own amount.
 LAUNCH_BOUND = {"tiny-kernels", "sync-stall", "item"}
