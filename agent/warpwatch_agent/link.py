@@ -32,6 +32,7 @@ _OPTIONS = (
     ("grpc.enable_retries", 0),
     ("grpc.initial_reconnect_backoff_ms", 500),
     ("grpc.max_reconnect_backoff_ms", 10_000),
+    ("grpc.http2.bdp_probe", 0),  # little comes this way, and each ack would cost the collector a ping
     # Pings keep a NAT's mapping alive, and find a connection that has died without a word.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_timeout_ms", 20_000),

@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import logging
 import resource
+import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from warpwatch_proto.systemd import notify
 log = logging.getLogger(__name__)
 
 _M_ARENA_MAX = -8  # from malloc.h
+_SWITCH_S = 0.001  # beside a busy job, an insert waits this long for the GIL, hundreds of times
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Collector:
 async def running(settings: CollectorSettings, demo: bool = False) -> AsyncIterator[Collector]:
     _allow_many_files()
     _share_heaps()
+    sys.setswitchinterval(_SWITCH_S)
     async with AsyncExitStack() as stack:
         stack.enter_context(sole_owner(settings.data, "collector", "--data"))
         check_not_restoring(settings.data)

@@ -41,7 +41,9 @@ class Core:
         self.scheduler = BackgroundScheduler(
             timezone=timezone.utc, job_defaults={"coalesce": True, "misfire_grace_time": None}
         )
-        self.every(1, "minute rollups", _paced(self.samples.roll_up_minutes, minute_rest_s))
+        self.every(
+            1, "minute rollups", _paced(lambda: self.samples.roll_up_minutes(sparing=True), minute_rest_s)
+        )
         self.every(1, "hour rollups", _paced(self.samples.roll_up_hours, hour_rest_s))
         self.every(30, "saving hosts", self.fleet.save)
         if settings.shared:  # should this collector die, the others cannot read its folder

@@ -1,3 +1,4 @@
+import time
 from collections import defaultdict
 from unittest import mock
 
@@ -86,6 +87,24 @@ def test_rows_that_a_crash_left_out_of_the_rollups_are_found(store, database, qu
     assert rollup_mismatches(query, "1m") and rollup_mismatches(query, "1h")
     roll_up(SampleStore(database))
     assert rollup_mismatches(query, "1m") == rollup_mismatches(query, "1h") == []
+
+
+def test_a_large_fleets_current_minute_waits_until_it_is_whole_even_across_a_crash(database, store, query):
+    def at(second):
+        return mock.patch("time.time_ns", return_value=(start_ms + second * 1000) * 10**6)
+
+    start_ms = (time.time_ns() // 10**6 // 3_600_000 + 1) * 3_600_000
+    samples = [gpu_sample((start_ms - T0_MS) / 1000 + second, util_pct=1) for second in (-1, 1)]
+    with at(12):
+        store.write([delivery(f"h{n}", samples) for n in range(rollups.LARGE_FLEET_HOSTS)])
+    with at(13):
+        store.roll_up_minutes(sparing=True)
+        store.roll_up_hours()
+    assert query("SELECT count() FROM samples_1m") == [[rollups.LARGE_FLEET_HOSTS]]
+    for each in (SampleStore(database), store):
+        with at(72):
+            assert each.roll_up_minutes(sparing=True) == rollups.LARGE_FLEET_HOSTS
+        assert rollup_mismatches(query, "1m") == []
 
 
 def test_a_rollup_that_fails_is_done_later(store, database, query):

@@ -17,6 +17,7 @@ from warpwatch_proto.address import Address
 
 _FOLLOW_UP_S = 2
 _PASS_SHARE = 0.05  # of the time
+_REST_A_HOST_S = 0.015
 _LONGEST_REST_S = 30  # so that what is urgent still comes within two minutes
 
 
@@ -30,7 +31,7 @@ class Incidents:
         self.watch = Watch(core, captures, self.register)
         self.causes = Causes(settings, self.register, captures, core.fleet)
         self.announcer = Announcer(core.database, self.register, self.outbox, _public_url(core.settings))
-        self._pass_due_s = 0.0
+        self._fleet, self._pass_due_s = core.fleet, 0.0
         core.every(settings.pass_seconds, "detectors", self._pass_if_due)
         core.every(_FOLLOW_UP_S, "causes of incidents", lambda: self.causes.advance(now()))
         core.every(_FOLLOW_UP_S, "alerts", lambda: self.alert(now()))
@@ -70,9 +71,10 @@ class Incidents:
     def _pass_if_due(self) -> None:
         if (started_s := time.monotonic()) >= self._pass_due_s:
             self.watch.run_pass(time.time())
+            took_s, hosts = time.monotonic() - started_s, len(self._fleet.statuses())
+            rest_s = max(took_s / _PASS_SHARE, hosts * _REST_A_HOST_S)
             # A second early, or the scheduler's jitter would cost a whole further turn.
-            rest_s = min((time.monotonic() - started_s) / _PASS_SHARE, _LONGEST_REST_S)
-            self._pass_due_s = started_s + rest_s - 1
+            self._pass_due_s = started_s + min(rest_s, _LONGEST_REST_S) - 1
 
 
 def _public_url(settings: CollectorSettings) -> str:

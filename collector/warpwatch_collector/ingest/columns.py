@@ -60,12 +60,12 @@ def sample_rows(blocks: Sequence[tuple[Delivery, Block]]) -> pa.Table:
         np.repeat(np.arange(len(subjects)), np.concatenate([block.rows for _, block in blocks]))
     )
     columns = {
-        "host": pa.array([delivery.host for delivery, _ in blocks], pa.string()).take(owner),
+        "host": _texts([delivery.host for delivery, _ in blocks]).take(owner),
         "clock_era": pa.array([delivery.clock_era for delivery, _ in blocks], pa.uint32()).take(owner),
         "time": pa.array(np.concatenate([block.time_ms for _, block in blocks]), TIME),
     }
-    for tag, texts in zip(scope.tags, zip(*subjects, strict=True), strict=True):
-        columns[tag] = pa.array(texts, pa.uint32() if tag in NUMBER_TAGS else pa.string()).take(subject)
+    for tag, tags in zip(scope.tags, zip(*subjects, strict=True), strict=True):
+        columns[tag] = (pa.array(tags, pa.uint32()) if tag in NUMBER_TAGS else _texts(tags)).take(subject)
     values = np.concatenate([block.values for _, block in blocks], axis=1)
     known = np.concatenate([block.known for _, block in blocks], axis=1)
     bitmaps = np.packbits(known, axis=1, bitorder="little")
@@ -73,6 +73,11 @@ def sample_rows(blocks: Sequence[tuple[Delivery, Block]]) -> pa.Table:
         buffers = [pa.py_buffer(bitmaps[i]), pa.py_buffer(values[i])]
         columns[scope.metrics[i].name] = pa.Array.from_buffers(pa.int64(), len(owner), buffers)
     return pa.table(columns)
+
+
+def _texts(texts: Sequence[str]) -> pa.Array:
+    """As the store keeps them: each once, with an index in each row."""
+    return pa.array(texts, pa.string()).dictionary_encode()
 
 
 def event_rows(deliveries: Sequence[Delivery]) -> pa.Table:

@@ -1,6 +1,10 @@
-"""Checks a batch from the wire and turns it into arrays. Nothing that passes can fail a merged insert."""
+"""Checks a batch from the wire and turns it into arrays. Nothing that passes can fail a merged insert.
+
+Batch after batch has the same form and names the same subjects, so what follows from those is remembered.
+"""
 
 from collections.abc import Sequence, Set
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NoReturn
 
@@ -14,74 +18,101 @@ from warpwatch_proto.errors import InputError
 from warpwatch_proto.samples import Event
 from warpwatch_proto.v1 import agent_pb2
 
-_REMEMBERED_BYTES = 600
+_REMEMBERED_ROWS = 256  # of a table
+_REMEMBERED_BYTES = 2**13  # of a table's subjects
 _FEW = 50
+
+
+@dataclass(frozen=True)
+class _Form:
+    """Where a table's values belong. Its arrays are shared, and read-only."""
+
+    rows: NDArray[np.int64]
+    known: NDArray[np.bool_]  # as in a block
+    places: NDArray[np.intp]  # of each value in the flat block. One past its end takes those to be left out
+
+
+@dataclass
+class _Subjects:
+    """Those of a host's last table of one scope, as they came and as tags."""
+
+    last: tuple[list[bytes], list[Tags]]
 
 
 def unpack(batch: agent_pb2.Batch, host: str) -> Delivery:
     """Scopes and metrics that a newer agent knows, and this collector does not, are left out."""
-    rows = sum(len(table.time_steps_ms) for table in batch.tables)
-    _need(rows <= limits.MAX_BATCH_ROWS, f"it has {rows} rows, and the limit is {limits.MAX_BATCH_ROWS}")
-    _need(len(batch.events) <= limits.MAX_BATCH_EVENTS, f"it has over {limits.MAX_BATCH_EVENTS} events")
-    _need(len({table.scope for table in batch.tables}) == len(batch.tables), "it has two tables of one scope")
-    blocks = [_block(SCOPES[table.scope], table) for table in batch.tables if table.scope in SCOPES]
-    events = [_event(event) for event in batch.events]
-    if events:
+    tables = {table.scope: table for table in batch.tables}
+    if len(tables) != len(batch.tables):
+        _refuse("it has two tables of one scope")
+    if (rows := sum([len(table.time_steps_ms) for table in tables.values()])) > limits.MAX_BATCH_ROWS:
+        _refuse(f"it has {rows} rows, and the limit is {limits.MAX_BATCH_ROWS}")
+    if len(batch.events) > limits.MAX_BATCH_EVENTS:
+        _refuse(f"it has over {limits.MAX_BATCH_EVENTS} events")
+    blocks = [_block(host, SCOPES[name], table) for name, table in tables.items() if name in SCOPES]
+    if events := [_event(event) for event in batch.events]:
         _check_minutes({event.time_ms // MINUTE_MS for event in events})
     return Delivery(host, [block for block in blocks if block], events, batch.clock_era)
 
 
-def _block(scope: Scope, table: agent_pb2.Table) -> Block | None:
-    metrics, rows, count = tuple(table.metrics), table.rows[:], len(table.time_steps_ms)
-    _need(len(rows) == len(table.subjects) and all(rows), "its subjects and their row counts do not match")
-    _need(sum(rows) == count, "its row counts do not add up to the number of its times")
-    _need(len(metrics) <= limits.MAX_TABLE_METRICS, f"it has over {limits.MAX_TABLE_METRICS} columns")
-    sources = _sources(scope.name, metrics)
-    values, known = _cells(table, len(metrics), count)
-    if not count:
+def _block(host: str, scope: Scope, table: agent_pb2.Table) -> Block | None:
+    subjects, rows, bitmap = table.subjects, tuple(table.rows[:]), table.known
+    time_ms, sent = _added_up(table.time_steps_ms), _added_up(table.value_steps)
+    if len(rows) != len(subjects) or not all(rows):
+        _refuse("its subjects and their row counts do not match")
+    if sum(rows) != len(time_ms):
+        _refuse("its row counts do not add up to the number of its times")
+    read_form = _remembered_form if len(time_ms) <= _REMEMBERED_ROWS else _form
+    form = read_form(scope.name, tuple(table.metrics[:]), rows, bitmap)
+    if len(sent) != len(form.places):
+        _refuse("its values do not match its known cells")
+    if not rows:
         return None
-    subjects = [_tags(scope, subject) for subject in table.subjects]
-    time_ms = _added_up(table.time_steps_ms)
-    block = Block(scope, subjects, np.array(rows), time_ms, values.take(sources, 0), known.take(sources, 0))
+    if len(sent) and not -limits.MAX_VALUE <= sent[sent.argmin()] <= sent[sent.argmax()] <= limits.MAX_VALUE:
+        _refuse("a value is too large")
+    cells = np.zeros(form.known.size + 1, np.int64)
+    cells[form.places] = sent
+    values = cells[:-1].reshape(form.known.shape)
+    block = Block(scope, _tags(host, scope, subjects), form.rows, time_ms, values, form.known)
     _check_minutes(block.minutes)
     return block
 
 
-@lru_cache(2**10)
-def _sources(scope: str, metrics: tuple[int, ...]) -> NDArray[np.intp]:
-    """For each metric of the scope, the column that holds it, or else -1."""
-    columns = {id: column for column, id in enumerate(metrics)}
-    _need(len(columns) == len(metrics), "it has one metric twice")
-    return np.array([columns.get(metric.id, -1) for metric in SCOPES[scope].metrics], np.intp)
+def _form(scope: str, metrics: tuple[int, ...], rows: tuple[int, ...], bitmap: bytes) -> _Form:
+    ours, count = {metric.id: i for i, metric in enumerate(SCOPES[scope].metrics)}, sum(rows)
+    if len(metrics) > limits.MAX_TABLE_METRICS:
+        _refuse(f"it has over {limits.MAX_TABLE_METRICS} columns")
+    if len(set(metrics)) != len(metrics):
+        _refuse("it has one metric twice")
+    if len(bitmap) not in (0, (len(metrics) * count + 7) // 8):
+        _refuse("its bitmap of known cells has the wrong length")
+    starts = np.array([ours.get(id, len(ours)) * count for id in metrics], np.intp)
+    places = np.minimum(starts[:, None] + np.arange(count), len(ours) * count).ravel()
+    if bitmap:
+        places = places[np.unpackbits(np.frombuffer(bitmap, np.uint8), count=len(places)).view(np.bool_)]
+    known = np.zeros(len(ours) * count + 1, np.bool_)
+    known[places] = True
+    form = _Form(np.array(rows, np.int64), known[:-1].reshape(len(ours), count), places)
+    form.rows.flags.writeable = form.known.flags.writeable = False
+    return form
 
 
-def _cells(table: agent_pb2.Table, columns: int, count: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """The values and which of them are known, as [column, row], with one more column that is all unknown."""
-    cells, bitmap, sent = columns * count, table.known, _added_up(table.value_steps)
-    _need(len(bitmap) in (0, (cells + 7) // 8), "its bitmap of known cells has the wrong length")
-    values, known = np.zeros(cells + count, np.int64), np.zeros(cells + count, np.bool_)
-    known[:cells] = np.unpackbits(np.frombuffer(bitmap, np.uint8), count=cells) if bitmap else True
-    _need(np.count_nonzero(known) == len(sent), "its values do not match its known cells")
-    if len(sent) and not -limits.MAX_VALUE <= sent[sent.argmin()] <= sent[sent.argmax()] <= limits.MAX_VALUE:
-        _refuse("a value is too large")
-    values[known] = sent
-    return values.reshape(columns + 1, count), known.reshape(columns + 1, count)
+_remembered_form = lru_cache(256)(_form)
 
 
-def _tags(scope: Scope, subject: agent_pb2.Subject) -> Tags:
-    wire = subject.SerializeToString()
-    return (_remembered_tags if len(wire) < _REMEMBERED_BYTES else _read_tags)(scope.name, wire)
+@lru_cache(2**15)
+def _subjects_of(host: str, scope: str) -> _Subjects:
+    return _Subjects(([], []))
 
 
-def _read_tags(scope: str, wire: bytes) -> Tags:
-    subject = agent_pb2.Subject.FromString(wire)
-    tags = tuple(getattr(subject, tag) for tag in SCOPES[scope].tags)
-    _check_texts(*(tag for tag in tags if isinstance(tag, str)))
+def _tags(host: str, scope: Scope, subjects: Sequence[agent_pb2.Subject]) -> list[Tags]:
+    remembered, wire = _subjects_of(host, scope.name), [each.SerializeToString() for each in subjects]
+    last_wire, tags = remembered.last
+    if wire != last_wire:
+        tags = [tuple([getattr(subject, tag) for tag in scope.tags]) for subject in subjects]
+        _check_texts(*(tag for each in tags for tag in each if isinstance(tag, str)))
+        if len(wire) <= _REMEMBERED_ROWS and sum(map(len, wire)) <= _REMEMBERED_BYTES:
+            remembered.last = wire, tags
     return tags
-
-
-# Every batch names the same GPUs and processes again, and reading their fields is most of its cost.
-_remembered_tags = lru_cache(2**16)(_read_tags)
 
 
 def _event(event: agent_pb2.Event) -> Event:
@@ -91,28 +122,22 @@ def _event(event: agent_pb2.Event) -> Event:
 
 
 def _check_minutes(minutes: Set[int]) -> None:
-    days = {minute // DAY_MINUTES for minute in minutes}
-    if min(days) < 0 or max(days) >= limits.MAX_TIME_MS // limits.DAY_MS:
+    if min(minutes) < 0 or max(minutes) >= limits.MAX_TIME_MS // MINUTE_MS:
         _refuse("a time is before 1970 or after 2099")
-    if len(days) > limits.MAX_BATCH_DAYS:
-        _refuse(f"it touches {len(days)} days, and the limit is {limits.MAX_BATCH_DAYS}")
+    if len(minutes) > limits.MAX_BATCH_DAYS:
+        days = len({minute // DAY_MINUTES for minute in minutes})
+        if days > limits.MAX_BATCH_DAYS:
+            _refuse(f"it touches {days} days, and the limit is {limits.MAX_BATCH_DAYS}")
 
 
 def _check_texts(*texts: str) -> None:
-    _need(
-        max(map(len, texts), default=0) <= limits.MAX_TEXT_CHARS,
-        f"a text is over {limits.MAX_TEXT_CHARS} characters",
-    )
+    if max(map(len, texts), default=0) > limits.MAX_TEXT_CHARS:
+        _refuse(f"a text is over {limits.MAX_TEXT_CHARS} characters")
 
 
 def _added_up(steps: Sequence[int]) -> NDArray[np.int64]:
-    # On a few numbers, a call into numpy or protobuf costs more than the work that it does.
+    # Protobuf's own way to an array is the faster only for many numbers.
     return np.add.accumulate(np.asarray(steps[:] if len(steps) < _FEW else steps, np.int64))
-
-
-def _need(holds: bool | np.bool_, otherwise: str) -> None:
-    if not holds:
-        _refuse(otherwise)
 
 
 def _refuse(why: str) -> NoReturn:

@@ -10,6 +10,8 @@ from warpwatch_proto.catalog import Rollup, Scope
 # The buckets that are out of date, by host. A bucket is a count of minutes or hours since 1970.
 Stale = defaultdict[str, set[int]]
 
+LARGE_FLEET_HOSTS = 200
+
 # These bound a statement's memory and length, however much backlog has arrived.
 _HOST_BUCKETS_PER_STATEMENT = 2_000
 _RANGES_PER_STATEMENT = 50
@@ -21,7 +23,7 @@ _COPY = "A sample is there twice"
 
 def minute_rest_s(hosts: int, now_s: float) -> float:
     """A large fleet's minute is computed about once: just after its last batches have come in."""
-    return max(4, hosts / 10) if hosts < 200 else 60 - (now_s - 12) % 60
+    return max(4, hosts / 10) if hosts < LARGE_FLEET_HOSTS else 60 - (now_s - 12) % 60
 
 
 def hour_rest_s(hosts: int, now_s: float) -> float:

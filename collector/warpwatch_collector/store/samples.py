@@ -3,17 +3,17 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 from pydantic import BaseModel
 
-from warpwatch_collector.ingest.columns import Delivery, event_rows, sample_rows
+from warpwatch_collector.ingest.columns import MINUTE_MS, Delivery, event_rows, sample_rows
 from warpwatch_collector.settings import Retention
 from warpwatch_collector.store import layout
 from warpwatch_collector.store.database import TIME, Database, at_ms, literal
 from warpwatch_collector.store.records import Records
-from warpwatch_collector.store.rollups import Stale, recompute
+from warpwatch_collector.store.rollups import LARGE_FLEET_HOSTS, Stale, recompute
 from warpwatch_collector.store.sample_tables import EVENTS, HOUR, MINUTE, RAW, Level, table_name
 from warpwatch_proto.catalog import SCOPES
 from warpwatch_proto.limits import DAY_MS
@@ -31,7 +31,7 @@ class SampleStore:
         self._stale_minutes = {name: Stale(set) for name in SCOPES}
         self._stale_hours = {name: Stale(set) for name in SCOPES}
         self._checkpoints = Records(database, "checkpoint", _Checkpoint)
-        self._received_ms = self._minutes_done_ms = self.rolled_up_ms(HOUR)
+        self._received_ms = self._minutes_done_ms = self._taken_ms = self.rolled_up_ms(HOUR)
         self._recover()
 
     def write(self, deliveries: Sequence[Delivery]) -> None:
@@ -49,12 +49,16 @@ class SampleStore:
             if any(delivery.events for delivery in deliveries):
                 self._insert(EVENTS.name, event_rows(deliveries), received)
 
-    def roll_up_minutes(self) -> int:
-        """Returns for how many hosts."""
+    def roll_up_minutes(self, sparing: bool = False) -> int:
+        """Returns for how many hosts. With `sparing`, a large fleet's current minute waits for its end."""
         with self._rolling:
             with self._writing:
                 taken, self._stale_minutes = self._stale_minutes, {name: Stale(set) for name in SCOPES}
-                taken_ms = self._stamp_ms()
+                hosts, before_ms, taken_ms = max(map(len, taken.values())), self._taken_ms, self._stamp_ms()
+                done_ms, current = taken_ms, taken_ms // MINUTE_MS
+                if sparing and hosts >= LARGE_FLEET_HOSTS and before_ms // MINUTE_MS < current:
+                    self._put_back(taken, current)
+                    done_ms = before_ms  # what waits has all come since then
             try:
                 for name, stale in taken.items():
                     recompute(self._database, SCOPES[name], MINUTE, stale)
@@ -66,8 +70,8 @@ class SampleStore:
                         for host, minutes in stale.items():
                             self._stale_minutes[name][host] |= minutes
                 raise
-            self._minutes_done_ms = taken_ms
-            return max(map(len, taken.values()))
+            self._minutes_done_ms, self._taken_ms = done_ms, taken_ms
+            return hosts
 
     def roll_up_hours(self) -> int:
         """Returns for how many hosts."""
@@ -105,6 +109,14 @@ class SampleStore:
                 with self._rolling, self._writing:  # nothing may land between the look and the drop
                     if not self._database.select(f"SELECT 1 FROM {table} WHERE {young} LIMIT 1").num_rows:
                         layout.drop_partition(self._database, table, id)
+
+    def _put_back(self, taken: Mapping[str, Stale], minute: int) -> None:
+        for name, stale in taken.items():
+            for host in [host for host, minutes in stale.items() if minute in minutes]:
+                self._stale_minutes[name][host].add(minute)
+                stale[host].remove(minute)
+                if not stale[host]:
+                    del stale[host]
 
     def _insert(self, table: str, rows: pa.Table, received: pa.Scalar) -> None:
         self._database.insert(table, rows.append_column("received", pa.repeat(received, rows.num_rows)))

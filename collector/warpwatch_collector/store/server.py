@@ -68,11 +68,7 @@ class ServerDatabase:
         return Rows([name for name, _ in header], [_json(row) for row in rows])
 
     def insert(self, table: str, rows: pa.Table) -> None:
-        # The driver takes a DateTime64 as its ticks, far faster than as a datetime.
-        columns = [
-            (column.cast(pa.int64()) if column.type == TIME else column).to_pylist()
-            for column in rows.columns
-        ]
+        columns = [_cells(column) for column in rows.columns]
         with self._client() as client:
             client.execute(
                 f"INSERT INTO {table} ({', '.join(rows.column_names)}) VALUES", columns, columnar=True
@@ -123,6 +119,14 @@ class ServerDatabase:
             ) from error
         except errors.Error as error:
             raise QueryError.quoting(str(error)) from error
+
+
+def _cells(column: pa.ChunkedArray) -> Any:
+    if column.type == TIME:  # the driver takes a DateTime64 as its ticks, far faster than as a datetime
+        column = column.cast(pa.int64())
+    elif pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    return column.to_pylist()
 
 
 def _arrow_type(kind: str) -> Any:

@@ -23,6 +23,7 @@ from warpwatch_analysis.anomalies.series import (
 
 _METRICS = ("util_pct", "sm_active_pct", "mem_used_mib", "power_w", "temp_c", "sm_clock_mhz")
 _ROUNDING = 2e-4  # means of equal samples can differ in their last bits
+_LEAST_REPEATS = 5
 _SURPRISE = 20  # minus the log of the chance of so many repeats
 
 
@@ -32,11 +33,12 @@ def screen(view: View) -> Mask:
         changed |= np.abs(view[metric] - delayed(carried(view[metric]), 1)) > _ROUNDING
     minutes = math.ceil(view.thresholds.frozen_minutes * 0.75)
     still: Mask = trailing_sum(changed, minutes) == 0
+    still[:, _LEAST_REPEATS:] &= view.last_sampled[:, :-_LEAST_REPEATS] >= 0  # a new GPU has not changed yet
     return still & (view["util_pct"] > IDLE_PCT) & view.first_of_every(5)
 
 
 def examine(history: History, early: bool) -> Symptom | None:
-    needed = history.count(history.thresholds.frozen_minutes, least=5)
+    needed = history.count(history.thresholds.frozen_minutes, least=_LEAST_REPEATS)
     changes = _changes(history)
     repeats = trailing_run(~changes)
     if repeats < (needed * 2 // 3 if early else needed):
