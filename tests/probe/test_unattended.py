@@ -142,6 +142,12 @@ class TestWhereTheProbeCanLook:
         assert capture(host, automatic).state == UPLOADED
 
     @pytest.mark.parametrize("automatic", [True, False])
+    def test_so_is_one_that_starts_after_a_capture_has_gone_well(self, host, program, automatic):
+        assert capture(host, automatic=False).state == UPLOADED
+        program.do("persist")
+        assert capture(host, automatic).cause == "may_deadlock"
+
+    @pytest.mark.parametrize("automatic", [True, False])
     @pytest.mark.parametrize("util_pct", [50, 100])
     def test_a_program_is_left_alone_while_it_makes_graphs(self, host, program, automatic, util_pct):
         host.service.watch(loads(a=util_pct))

@@ -31,17 +31,22 @@ class AttachGuard:
         """Runs on the sampler's thread at every tick, so it does no work."""
         self._latest = self._clock(), readings
 
-    def refusal(self, target: Target, earlier: Iterable[Entry]) -> Refusal | None:
-        """`earlier` are the workload's own captures."""
-        policy_file = self._targets.policy_file
-        vouched = policy_file.policy.safe_to_attach
-        if has_survived(target, earlier) or matches(target.workload, vouched):
-            return None
+    def doubt(self, target: Target) -> str:
+        """Why a persistent kernel cannot be ruled out just now. Empty if it can."""
+        vouched = self._targets.policy_file.policy.safe_to_attach
+        if not target.attachments or matches(target.workload, vouched):
+            return ""
         loads_pct = self._loads_pct(target)
         if loads_pct and all(load is not None and load < _NEVER_IDLE_PCT for load in loads_pct):
+            return ""
+        return "its GPU never pauses" if loads_pct and None not in loads_pct else "its GPU's load is unknown"
+
+    def refusal(self, target: Target, earlier: Iterable[Entry]) -> Refusal | None:
+        """For an unattended capture, if the probe cannot tell. `earlier` are the workload's own captures."""
+        if has_survived(target, earlier) or not (doubt := self.doubt(target)):
             return None
-        doubt = "its GPU never pauses" if loads_pct and None not in loads_pct else "its GPU's load is unknown"
-        line = json.dumps([*vouched, target.workload], ensure_ascii=False)
+        policy_file = self._targets.policy_file
+        line = json.dumps([*policy_file.policy.safe_to_attach, target.workload], ensure_ascii=False)
         return Refusal(
             MAY_DEADLOCK,
             f"{target.workload} may have a persistent kernel, which the probe would deadlock: {doubt}. "

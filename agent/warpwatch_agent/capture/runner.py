@@ -167,10 +167,9 @@ class Runner:
                 await asyncio.sleep(wait_s + 0.01)
                 began = time.monotonic()
                 continue
-            if not (danger := self.guard.refusal(choice.target, self._earlier(choice))):
-                return choice
-            if not entry.report.request.automatic:
-                return replace(choice, doubt=Doubt(if_unsure=None))
+            unattended = entry.report.request.automatic
+            if not (danger := unattended and self.guard.refusal(choice.target, self._earlier(choice))):
+                return replace(choice, doubt=Doubt(None)) if self.guard.doubt(choice.target) else choice
             if time.monotonic() > began + PAUSE_PATIENCE_S:
                 return replace(choice, doubt=Doubt(if_unsure=danger))
             await asyncio.sleep(0.2)
