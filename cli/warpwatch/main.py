@@ -18,6 +18,7 @@ COMMANDS = {
     "up": "up",
     "collector": "collector",
     "token": "token",
+    "tokens": "tokens",
     "store": "store",
     "install-command": "install_command",
     "agent": "agent",
