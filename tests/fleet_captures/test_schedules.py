@@ -133,3 +133,14 @@ def test_a_run_can_be_asked_to_start_on_the_dot(fleet, command):
     assert "not a duration" in command("schedules", "add", "never", "--every", "0").output
     assert "sharp" in command("audit", "--since", "1h", "--csv").stdout
     assert "sharp" not in command("audit", "--until", "2020-01-01", "--csv").stdout
+
+
+def test_a_schedule_that_looks_mistyped_is_added_with_a_warning(fleet, command):
+    fleet.host()
+    until(fleet.client.capture_offers)
+    slips = command("schedules", "add", "slips", "--every", 5, "--workload", "detectr", "--preset", "lite")
+    right = command("schedules", "add", "right", "--every", "5h", "--workload", "detector")
+    for name in ("slips", "right"):
+        fleet.client.remove_schedule(name)
+    assert all(words in slips.stderr for words in ("write 5m", "Did you mean 'detector'?", "preset 'lite'"))
+    assert (slips.exit_code, right.exit_code, right.stderr) == (0, 0, "")

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import ssl
 import urllib.error
 import urllib.request
 from collections.abc import Iterable, Iterator, Mapping
@@ -84,10 +85,18 @@ class Transport:
 
     def _unreachable(self, error: Exception) -> UnavailableError:
         cause = getattr(error, "reason", error)
-        return UnavailableError(
-            f"Cannot reach the collector at {self.url}: {getattr(cause, 'strerror', None) or cause}. "
-            "Check that it is running, and that --url is its HTTP address."
-        )
+        remedy = "Check that it is running, and that --url is its HTTP address."
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            cause = f"its certificate is not trusted ({cause.verify_message.rstrip('.')})"
+            remedy = (
+                "Use the name that it is for. For a private CA, set SSL_CERT_FILE to the CA's certificate."
+            )
+        elif isinstance(cause, ssl.SSLError):
+            remedy = "If it has no TLS, start --url with http://."
+        elif isinstance(cause, ConnectionResetError) and self.url.startswith("http://"):
+            remedy += " If it has TLS, start that with https://."
+        said = getattr(cause, "strerror", None) or cause
+        return UnavailableError(f"Cannot reach the collector at {self.url}: {said}. {remedy}")
 
     def _detail(self, error: urllib.error.HTTPError) -> str:
         try:

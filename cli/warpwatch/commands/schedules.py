@@ -1,3 +1,5 @@
+import difflib
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -5,11 +7,11 @@ import click
 
 from warpwatch.capture_options import subject_options
 from warpwatch.client import Client
-from warpwatch.client.capture_models import HostSchedule, Schedule
+from warpwatch.client.capture_models import HostSchedule, Offer, Schedule
 from warpwatch.completion import host_names
 from warpwatch.connection import connection_options
 from warpwatch.duration import Duration
-from warpwatch.listing import Form, form_options, print_json, print_rows
+from warpwatch.listing import Form, form_options, print_json, print_rows, warn
 from warpwatch.listing_group import ListingGroup
 
 COLUMNS = ("name", "when", "hosts", "workload", "tool", "seconds", "next_run", "last_captures", "set_by")
@@ -58,7 +60,10 @@ def list_schedules(on_hosts: bool, form: Form, client: Client) -> None:
 def add(name: str, every: timedelta | None, jitter: timedelta | None, client: Client, **fields: Any) -> None:
     """Add a schedule. Unless narrowed, it captures every workload that the fleet offers."""
     every_s, jitter_s = (None if length is None else length.total_seconds() for length in (every, jitter))
-    _print(client.add_schedule(name, every_s=every_s, jitter_s=jitter_s, **fields))
+    schedule = client.add_schedule(name, every_s=every_s, jitter_s=jitter_s, **fields)
+    _print(schedule)
+    for mistake in _likely_mistakes(schedule, client.capture_offers()):
+        warn(mistake)
 
 
 @command.command()
@@ -83,6 +88,24 @@ def resume(name: str, client: Client) -> None:
 def remove(name: str, client: Client) -> None:
     """Remove a schedule. Its captures stay."""
     click.echo(f"Removed the schedule {client.remove_schedule(name).name}.")
+
+
+def _likely_mistakes(schedule: Schedule, offers: Sequence[Offer]) -> Iterator[str]:
+    """Not errors: a schedule may be meant for what is yet to start."""
+    if schedule.every_s and schedule.every_s < _UNITS["m"]:
+        yield f"It runs every {schedule.every_s:g} seconds. For minutes, write {schedule.every_s:g}m."
+    targets = [target for offer in offers for target in offer.targets]
+    tools = [tool for offer in offers for tool in offer.tools if schedule.tool in (None, tool.name)]
+    for what, wanted, offered in (
+        ("workload", schedule.workload, {target.workload for target in targets if not target.job}),
+        ("job", schedule.job, {target.job for target in targets if target.job}),
+        ("preset", schedule.preset, {preset for tool in tools for preset in tool.presets}),
+    ):
+        if wanted and wanted not in offered:
+            near = difflib.get_close_matches(wanted, offered, n=1)
+            yield f"No host offers the {what} {wanted!r} now." + (
+                f" Did you mean {near[0]!r}?" if near else ""
+            )
 
 
 def _print(schedule: Schedule) -> None:

@@ -189,7 +189,7 @@ class Captures:
                 return entry
             if not entry.raw_report:
                 raise WarpwatchError(
-                    f"Capture {id} has no raw report: only nsys and ncu leave one on a host."
+                    f"Capture {id} has no raw report: its host kept none. Only nsys and ncu write one."
                 )
             if not entry.finished:
                 raise WarpwatchError(f"Capture {id} is still {entry.state}. Ask again when it is done.")

@@ -172,7 +172,9 @@ class Schedules:
         if schedule := self._records.get(name):
             return schedule
         hint = suggestion(name, names) if (names := self._records.all()) else "The collector has none."
-        raise NotFoundError(f"There is no schedule {name[:100]!r}. {hint}")
+        raise NotFoundError(
+            f"There is no schedule {name[:100]!r}. {hint} A host's own are in its policy file."
+        )
 
 
 def next_run(schedule: ScheduleRequest, last: datetime, now: datetime) -> datetime:
