@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import socket
 import ssl
@@ -103,5 +104,6 @@ def test_http_takes_the_operators_certificate(tmp_path):
             == 200
         )
         hosts = ("hosts", "--json", "--url", url, "--token", plan.token("viewer"))
-        assert "certificate verify failed" in warpwatch(*hosts).stderr
+        assert re.search("certificate verify failed.*SSL_CERT_FILE", warpwatch(*hosts).stderr)
+        assert "https://" in warpwatch(*hosts, "--url", f"http://{plan.http}").stderr
         assert warpwatch(*hosts, env={"SSL_CERT_FILE": str(certificate)}).stdout == "[]\n"

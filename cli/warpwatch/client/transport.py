@@ -87,7 +87,7 @@ class Transport:
         cause = getattr(error, "reason", error)
         remedy = "Check that it is running, and that --url is its HTTP address."
         if isinstance(cause, ssl.SSLCertVerificationError):
-            cause = f"its certificate is not trusted ({cause.verify_message.rstrip('.')})"
+            cause = f"certificate verify failed ({cause.verify_message.rstrip('.')})"
             remedy = (
                 "Use the name that it is for. For a private CA, set SSL_CERT_FILE to the CA's certificate."
             )
