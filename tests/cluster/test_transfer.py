@@ -177,6 +177,17 @@ def test_a_restore_that_fails_leaves_nothing_and_one_that_is_killed_can_be_repea
     assert left_in(tmp_path) == {"ca.pem", "clickhouse", "captures"}
 
 
+def test_a_backup_replaces_an_earlier_one_but_no_other_zip_file(original, tmp_path):
+    other = rewritten(original.backup, tmp_path / "model.zip", lambda _: {"manifest.json": "precious"})
+    before = other.read_bytes()
+    with pytest.raises(InputError, match="not an earlier backup"):
+        back_up(original.settings, other)
+    assert other.read_bytes() == before
+    earlier = rewritten(original.backup, tmp_path / "earlier.zip", lambda parts: parts | {"ca.pem": "old"})
+    back_up(original.settings, earlier)
+    assert contents(earlier) == contents(original.backup)
+
+
 def test_mistakes_are_named_and_destroy_nothing(original, tmp_path):
     with pytest.raises(InputError, match=r"no ca\.pem"):
         back_up(CollectorSettings(data=tmp_path), tmp_path / "backup.zip")

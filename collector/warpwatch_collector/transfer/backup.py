@@ -100,7 +100,7 @@ def _check_server(database: Database, authority: Authority) -> None:
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[zipfile.ZipFile]:
-    if path.exists() and not (path.is_file() and zipfile.is_zipfile(path)):
+    if path.exists() and not (path.is_file() and _is_backup(path)):
         raise InputError(f"{path} exists, and is not an earlier backup. Name another file.")
     draft = None
     try:
@@ -117,6 +117,14 @@ def _replacing(path: Path) -> Iterator[zipfile.ZipFile]:
     finally:
         if draft:
             draft.unlink(missing_ok=True)
+
+
+def _is_backup(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as earlier:
+            return {archive.MANIFEST, archive.CA} <= set(earlier.namelist())
+    except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError):
+        return False
 
 
 def _add_local(target: zipfile.ZipFile, data: Path) -> int:
