@@ -13,7 +13,7 @@ _RAILS_THAT_ADD_UP = (
     ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"),  # AGX Orin; VDDQ_VDD2_1V8AO is a part of the last
     ("VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0"),  # Thor
 )
-_OFFLINE_BELOW_C = -100  # a sensor that is powered down reads -256 C
+OFFLINE_BELOW_C = -100  # a sensor that is powered down reads -256 C
 
 _RAM = re.compile(r"RAM (?<!IRAM )(\d{1,9})/(\d{1,9}) ?MB")
 _CPU = re.compile(r" (?:CPU|cpu) \[([^\]]{0,4096})\]")
@@ -60,7 +60,7 @@ def parse_line(line: str) -> TegrastatsLine | None:
     if cpu and (loads := _CORE_LOAD.findall(cpu[1])):
         host["cpu_pct"] = round(sum(map(int, loads)) / len(loads), 2)
     gpu.update(mem_used_mib=host["ram_used_mib"], mem_total_mib=host["ram_total_mib"])
-    if (sensor := _GPU_SENSOR.search(fields)) and float(sensor[1]) > _OFFLINE_BELOW_C:
+    if (sensor := _GPU_SENSOR.search(fields)) and float(sensor[1]) > OFFLINE_BELOW_C:
         gpu["temp_c"] = float(sensor[1])
     rails_w = {name: int(milliwatts) / 1000 for name, milliwatts in _RAIL.findall(fields) if name != "NC"}
     return TegrastatsLine(line[: ram.start()], gpu | power_from_rails(rails_w), host, rails_w)

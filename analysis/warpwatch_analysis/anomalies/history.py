@@ -18,6 +18,7 @@ T = TypeVar("T")
 HOUR_S = 3600
 DAY_S = 24 * HOUR_S
 IDLE_PCT = 3  # monitoring and a desktop alone can cause this much utilisation
+WORKING_PCT = 20  # a GPU must have reached this for a fall to mean anything
 DENSE_INTERVAL_S = 5  # at or under this, one minute's mean is evidence by itself
 _DISTURBED_BY_CAPTURES = ("util_pct", "sm_active_pct", "sm_clock_mhz", "power_w")
 _GAUGES = (*_DISTURBED_BY_CAPTURES, "mem_used_mib", "temp_c")

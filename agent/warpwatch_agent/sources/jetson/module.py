@@ -14,10 +14,9 @@ from warpwatch_agent.sources.source import Reading
 from warpwatch_agent.sources.sysfs import read_number
 from warpwatch_proto.catalog import GPU, RAIL
 from warpwatch_proto.samples import Sample, Subject
-from warpwatch_proto.tegrastats import power_from_rails
+from warpwatch_proto.tegrastats import OFFLINE_BELOW_C, power_from_rails
 
 PROBE_PERIOD_S = 30  # nodes can appear late in boot
-_OFFLINE_BELOW_C = -100  # a zone that is powered down reads -256 C
 _NO_LOAD = "This Jetson's GPU load is not in sysfs yet. If this lasts, look for nvgpu errors in `dmesg`."
 
 
@@ -72,7 +71,7 @@ def _read_nodes(board: Board) -> Values:
     temp_c = read_number(board.temperature, 1000)
     return {
         "util_pct": load_pct if load_pct is not None and 0 <= load_pct <= 100 else None,
-        "temp_c": temp_c if temp_c is not None and temp_c > _OFFLINE_BELOW_C else None,
+        "temp_c": temp_c if temp_c is not None and temp_c > OFFLINE_BELOW_C else None,
         "sm_clock_mhz": read_number(board.devfreq and board.devfreq / "cur_freq", 1e6),
         "sm_clock_max_mhz": read_number(board.devfreq and board.devfreq / "max_freq", 1e6),
     }

@@ -13,7 +13,7 @@ from warpwatch_analysis.anomalies.detectors.detector import Detector, Symptom, d
 from warpwatch_analysis.anomalies.detectors.frozen import host_may_be_frozen
 from warpwatch_analysis.anomalies.fleet import Floats, Mask
 from warpwatch_analysis.anomalies.habits import earlier_falls, usual_at
-from warpwatch_analysis.anomalies.history import HOUR_S, IDLE_PCT, History, View
+from warpwatch_analysis.anomalies.history import HOUR_S, IDLE_PCT, WORKING_PCT, History, View
 from warpwatch_analysis.anomalies.series import (
     delayed,
     highest,
@@ -26,7 +26,6 @@ from warpwatch_analysis.anomalies.series import (
     trailing_sum,
 )
 
-_WORKING_PCT = 20
 _WORKING_SHARE = 0.65  # of the samples before it stopped
 _SURPRISE = 12  # minus the log of the chance of so many idle samples
 _STIRRING_PCT = 5  # a hung job's GPU can still show a few percent now and then
@@ -52,7 +51,7 @@ def screen_stops(view: View, wanted: Mask) -> Mask:
         return stopped
     stopped &= trailing_sum(util > _STIRRING_PCT, minutes) == 0
     hour = trailing_mean(util, 60)
-    worked = np.fmax(delayed(hour, minutes), delayed(hour, 100)) >= _WORKING_PCT * 0.75
+    worked = np.fmax(delayed(hour, minutes), delayed(hour, 100)) >= WORKING_PCT * 0.75
     result: Mask = stopped & worked & view.first_of_every(3)
     return result
 
@@ -110,8 +109,8 @@ def _in_the_job(history: History, held_mib: float) -> Mask:
 def _has_worked(history: History, util: Floats) -> bool:
     """For twenty minutes with pauses, or for ten at least, hard and without one."""
     if len(util) >= history.count(20):
-        return mean(util) >= _WORKING_PCT and mean(util > _STIRRING_PCT) >= _WORKING_SHARE
-    return trailing_run(util >= 2 * _WORKING_PCT) >= history.count(10)
+        return mean(util) >= WORKING_PCT and mean(util > _STIRRING_PCT) >= _WORKING_SHARE
+    return trailing_run(util >= 2 * WORKING_PCT) >= history.count(10)
 
 
 def _is_unlike_its_pauses(history: History, idle: int, held_mib: float, early: bool) -> bool:

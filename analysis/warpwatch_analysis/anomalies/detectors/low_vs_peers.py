@@ -14,7 +14,7 @@ from warpwatch_analysis.anomalies.detectors.detector import Detector, Symptom, s
 from warpwatch_analysis.anomalies.detectors.frozen import may_be_frozen
 from warpwatch_analysis.anomalies.detectors.utilization_drop import is_low
 from warpwatch_analysis.anomalies.fleet import Floats, Gpu, Ints, Mask
-from warpwatch_analysis.anomalies.history import IDLE_PCT, History, Moment, View
+from warpwatch_analysis.anomalies.history import IDLE_PCT, WORKING_PCT, History, Moment, View
 from warpwatch_analysis.anomalies.series import (
     at_minutes,
     highest,
@@ -25,7 +25,6 @@ from warpwatch_analysis.anomalies.series import (
     trailing_stretch,
 )
 
-_WORKING_PCT = 20
 _DENSE_SHARE = 0.3  # of the wait
 _SIGMAS = 4
 _NOISE_SIGMAS = 6
@@ -53,7 +52,7 @@ def screen(view: View) -> Mask:
     counts = np.bincount(cells.ravel(), working.ravel())[cells]
     others = (totals - working * level) / np.maximum(counts - working, 1)
     ceiling = np.minimum(others * (1 + view.thresholds.drop_ratio) / 2, others - 8)
-    low = (counts - working >= 2) & (others >= _WORKING_PCT * 0.75) & (level <= ceiling)
+    low = (counts - working >= 2) & (others >= WORKING_PCT * 0.75) & (level <= ceiling)
     result: Mask = low & ~(view["mem_used_mib"] < 100) & view.first_of_every(3)
     return result
 
@@ -116,7 +115,7 @@ def persists(history: History, found: Symptom) -> bool | None:
     if not history.fresh:
         return None
     versus = _compare(history, history.count(10))  # whatever it runs now: each run may have a new name
-    if versus is None or versus.peers_pct < _WORKING_PCT / 2:
+    if versus is None or versus.peers_pct < WORKING_PCT / 2:
         return None if found.workload else False  # a named workload may well run again
     # A few samples that fell between two steps of the job are no relapse.
     own_pct = highest(versus.own_pct, median(history["util_pct"][-history.count(10) :]))
@@ -183,7 +182,7 @@ def _compare(history: History, count: int) -> Comparison | None:
 
 def _stands_below(versus: Comparison, history: History) -> bool:
     return (
-        versus.peers_pct >= _WORKING_PCT
+        versus.peers_pct >= WORKING_PCT
         and is_low(versus.own_pct, versus.peers_pct, history.thresholds)
         and versus.peers_pct - versus.own_pct >= _SIGMAS * versus.spread_pct
     )

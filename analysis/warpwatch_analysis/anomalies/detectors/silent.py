@@ -9,7 +9,7 @@ import numpy as np
 
 from warpwatch_analysis.anomalies.detectors.detector import Detector, Symptom, duration, symptom
 from warpwatch_analysis.anomalies.fleet import Ints, Mask
-from warpwatch_analysis.anomalies.history import DAY_S, HOUR_S, History, Moment, View
+from warpwatch_analysis.anomalies.history import HOUR_S, History, Moment, View
 from warpwatch_analysis.anomalies.series import at_minutes
 
 _SHORTEST_SHARE = 1 / 7  # of the usual wait, for the densest samples
@@ -119,5 +119,4 @@ DETECTOR = Detector(
     of_workload=False,
     together_s=180,
     recovery_factor=2 / 3,
-    forget_s=DAY_S,
 )

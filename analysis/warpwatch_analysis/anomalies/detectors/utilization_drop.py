@@ -16,7 +16,15 @@ from warpwatch_analysis.anomalies.detectors.frozen import may_be_frozen
 from warpwatch_analysis.anomalies.detectors.idle_allocated import screen_stops, sudden_stop
 from warpwatch_analysis.anomalies.fleet import Floats, Ints, Mask
 from warpwatch_analysis.anomalies.habits import earlier_falls, ends_a_surge, usual_at, was_already_low
-from warpwatch_analysis.anomalies.history import DAY_S, DENSE_INTERVAL_S, HOUR_S, IDLE_PCT, History, View
+from warpwatch_analysis.anomalies.history import (
+    DAY_S,
+    DENSE_INTERVAL_S,
+    HOUR_S,
+    IDLE_PCT,
+    WORKING_PCT,
+    History,
+    View,
+)
 from warpwatch_analysis.anomalies.series import (
     delayed,
     deviation,
@@ -32,7 +40,6 @@ from warpwatch_analysis.anomalies.series import (
 )
 from warpwatch_analysis.anomalies.thresholds import Thresholds
 
-_WORKING_PCT = 20
 _PAUSED_PCT = 10  # a level this low may be a checkpoint, however dense the samples
 _DENSE_SHARE = 4 / 14  # of the wait
 _PAUSE_SHARE = 0.4  # a value under this share of the new level is a pause in it
@@ -77,7 +84,7 @@ def _has_been_low(view: View, hour: Floats, minutes: int) -> Mask:
     deep = trailing_mean(util, minutes) <= earlier - 0.75 * np.maximum(
         limits.drop_min_pct, earlier * (1 - limits.drop_ratio)
     )
-    result: Mask = mostly & deep & working & (earlier >= _WORKING_PCT * 0.8)
+    result: Mask = mostly & deep & working & (earlier >= WORKING_PCT * 0.8)
     return result
 
 
@@ -124,7 +131,7 @@ def persists(history: History, found: Symptom) -> bool | None:
         return False
     # By night, a healthy GPU may be lower than the sick one was by day. But it must have moved.
     usual_pct = usual_at(history, history.moment.now_s, found.onset_s)
-    if usual_pct > _WORKING_PCT / 2 and level_pct >= recovered * usual_pct:
+    if usual_pct > WORKING_PCT / 2 and level_pct >= recovered * usual_pct:
         return None if abs(level_pct / found.evidence["value"] - 1) < 0.2 else False
     return True
 
@@ -150,7 +157,7 @@ def _sharp_fall(history: History, early: bool) -> _Fall | None:
     if not needed <= len(after) <= 0.85 * most_after:  # beyond that, the change may be older still
         return None
     before_pct, after_pct = _level(before), _level(after)
-    if mean(before) < _WORKING_PCT or not is_low(after_pct, before_pct, limits):
+    if mean(before) < WORKING_PCT or not is_low(after_pct, before_pct, limits):
         return None
     if median(after) <= IDLE_PCT or after[-2:].max() <= IDLE_PCT:
         return None
@@ -275,7 +282,7 @@ def _slow_fall(history: History) -> _Fall | None:
     if math.isnan(expected_pct) and cycle_known:
         expected_pct = min(usual_at(history, now_s - hours * HOUR_S, now_s) for hours in (0, 1, 2))
     if not (
-        min(median(recent), hourly[-2:].min()) > max(IDLE_PCT, after_pct / 2) and expected_pct >= _WORKING_PCT
+        min(median(recent), hourly[-2:].min()) > max(IDLE_PCT, after_pct / 2) and expected_pct >= WORKING_PCT
     ):
         return None
     if not is_low(after_pct, expected_pct, limits) or may_be_frozen(history, len(recent)):
