@@ -38,6 +38,6 @@ class Prices:
             raise ValueError("a price cannot be negative.")
 
     def of_gpu_hour(self, model: str) -> float | None:
-        """The longest match wins, so that "A10" does not price an A100."""
+        """The longest match wins: "A10" prices an A100 too, unless "A100" is listed."""
         parts = [part for part in self.models if part.lower() in model.lower()]
         return self.models[max(parts, key=len)] if parts else self.gpu_hour
