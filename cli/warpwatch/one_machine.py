@@ -16,7 +16,6 @@ from warpwatch_agent.capture.policy import SYSTEM_POLICY, write_starting_policy
 from warpwatch_agent.tasks import first_to_end
 from warpwatch_collector.collector import Collector, running
 from warpwatch_collector.settings import CollectorSettings
-from warpwatch_proto.address import Address
 from warpwatch_proto.errors import WarpwatchError
 
 _SIGN_IN_LIFE = timedelta(days=30)
@@ -30,7 +29,7 @@ async def run_here(settings: CollectorSettings, config: Path | None) -> None:
         if not os.path.exists(SYSTEM_POLICY):
             write_starting_policy(state / "policy.toml")
         _welcome(collector)
-        flags = ["--collector", str(_reachable(collector.grpc)), "--state", str(state)]
+        flags = ["--collector", str(collector.grpc.inward()), "--state", str(state)]
         flags += ["--config", str(config)] if config else []
         await first_to_end(collector.wait(), _run_agents(collector, "warpwatch", "agent", *flags))
 
@@ -39,7 +38,7 @@ async def run_demo(settings: CollectorSettings) -> None:
     async with running(settings, demo=True) as collector:
         _welcome(collector)
         agents = _run_agents(
-            collector, "warpwatch.demo", str(_reachable(collector.grpc)), str(settings.data / "agents")
+            collector, "warpwatch.demo", str(collector.grpc.inward()), str(settings.data / "agents")
         )
         await first_to_end(collector.wait(), agents, _add_past_captures(collector))
 
@@ -48,7 +47,7 @@ def _welcome(collector: Collector) -> None:
     _, token = collector.core.tokens.create("admin", "warpwatch up", _SIGN_IN_LIFE)
     settings = collector.core.settings
     url = (
-        settings.public_url or f"http{'s' if settings.tls_certificate else ''}://{_reachable(collector.http)}"
+        settings.public_url or f"http{'s' if settings.tls_certificate else ''}://{collector.http.inward()}"
     ).rstrip("/")
     programs = shlex.quote(str(Path(sys.executable).parent))
     click.echo(
@@ -58,10 +57,6 @@ def _welcome(collector: Collector) -> None:
         f"  export PATH={programs}:$PATH WARPWATCH_URL={url} WARPWATCH_TOKEN={token}\n\n"
         "Ctrl-C stops it."
     )
-
-
-def _reachable(listening: Address) -> Address:
-    return listening._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listening.host, listening.host))
 
 
 async def _run_agents(collector: Collector, module: str, *arguments: str) -> None:

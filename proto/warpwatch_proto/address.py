@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from warpwatch_proto.errors import WarpwatchError
 
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
 
 class Address(NamedTuple):
     host: str
@@ -17,6 +19,15 @@ class Address(NamedTuple):
         if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
             raise ValueError(f"{text!r} is not an address: write HOST:PORT, such as 127.0.0.1:7470.")
         return cls(host.removeprefix("[").removesuffix("]"), int(port))
+
+    @property
+    def everywhere(self) -> bool:
+        """Whether it stands for all of a machine's addresses, so that nobody can dial it as it is."""
+        return self.host in _LOOPBACK_OF
+
+    def inward(self) -> "Address":
+        """How its own machine reaches a listener at this address."""
+        return self._replace(host=_LOOPBACK_OF.get(self.host, self.host))
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

@@ -1,5 +1,6 @@
 import json
 import shutil
+import socket
 import subprocess
 from contextlib import suppress
 from datetime import timedelta
@@ -59,6 +60,13 @@ def test_each_turn_of_an_incident_is_told_once(rig, hook):
     assert hook.taken[2]["url"] == "https://gpus.example.com/#/incidents/1"
     assert "told" not in hook.taken[2]["incident"]
     assert hook.headers[0]["Authorization"] == "Bearer t0k"
+
+
+def test_a_collector_that_listens_everywhere_links_to_its_own_name(rig, hook):
+    rig.restart(receivers={"ops": Receiver(hook.url)}, http="0.0.0.0:7480")
+    rig.report("1")
+    send(rig)
+    assert hook.taken[0]["url"] == f"http://{socket.gethostname()}:7480/#/incidents/1"
 
 
 def test_a_silence_covers_a_return_but_not_other_trouble_and_then_lapses(rig, hook):

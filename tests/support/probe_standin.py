@@ -17,7 +17,16 @@ DETACHED, RESIDENT, RECORDING = 0, 1, 2  # the program's answers to "state"
 def build(folder, sanitizers=None):
     if not shutil.which("gcc"):
         pytest.skip("no C compiler")
-    flags = ["-std=gnu11", "-g", "-Wall", "-Wextra", "-Werror", f"-iquote{SOURCES}", "-fPIC", "-DSECOND_MS=20"]
+    flags = [
+        "-std=gnu11",
+        "-g",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        f"-iquote{SOURCES}",
+        "-fPIC",
+        "-DSECOND_MS=20",
+    ]
     flags += [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"] if sanitizers else []
 
     def gcc(output, *arguments):

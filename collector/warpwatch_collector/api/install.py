@@ -23,7 +23,6 @@ from warpwatch_proto.errors import NotFoundError
 
 router = APIRouter(tags=["hosts"])
 
-_EVERYWHERE = ("0.0.0.0", "::")
 _LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1")
 _ONLY_HERE = (
     "This line works only on the collector's own machine. For others, start the collector with "
@@ -83,10 +82,10 @@ def _addresses(request: Request, core: Core) -> tuple[str, str, list[str]]:
     settings, listener = core.settings, request.app.state.grpc
     asked = request.url.hostname or "localhost"
     outside = socket.gethostname() if _LOOPBACK.fullmatch(asked) else asked
-    web_host = outside if Address.parse(settings.http).host in _EVERYWHERE else asked
+    web_host = outside if Address.parse(settings.http).everywhere else asked
     web = request.url.replace(hostname=f"[{web_host}]" if ":" in web_host else web_host)
     url = (settings.public_url or f"{web.scheme}://{web.netloc}").rstrip("/")
-    grpc_host = outside if listener.host in _EVERYWHERE else listener.host
+    grpc_host = outside if listener.everywhere else listener.host
     grpc = settings.public_grpc or str(Address(grpc_host, listener.port))
 
     hosts = (Address.parse(addresses(grpc)[0]).host, urlsplit(url).hostname or "")

@@ -31,13 +31,12 @@ _BREAKS = (OSError, asyncio.TimeoutError, asyncio.InvalidStateError, grpc.aio.Ba
 
 def accept_standbys(server: grpc.aio.Server, http: Address) -> None:
     """The leader's end."""
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(http.host, http.host)
 
     async def tunnel(blocks: AsyncIterator[bytes], context: Context) -> None:
         if not isinstance(peer(context), Standby):
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, "This call is for collectors.")
         with suppress(*_BREAKS):
-            reader, writer = await asyncio.open_connection(host, http.port)
+            reader, writer = await asyncio.open_connection(*http.inward())
             with closing(writer):
                 await _until_either(
                     _pour(blocks, partial(_send, writer)), _pour(_read(reader), context.write)

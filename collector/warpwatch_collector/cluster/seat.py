@@ -155,4 +155,4 @@ class Seat:
 
 
 def _outward(listening: Address) -> Address:
-    return listening._replace(host=socket.getfqdn()) if listening.host in ("0.0.0.0", "::") else listening
+    return listening._replace(host=socket.getfqdn()) if listening.everywhere else listening

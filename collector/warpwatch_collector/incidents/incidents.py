@@ -1,5 +1,6 @@
 """Incidents, as the API and the rest of the collector use them."""
 
+import socket
 import time
 from datetime import datetime, timedelta
 
@@ -78,5 +79,8 @@ class Incidents:
 
 
 def _public_url(settings: CollectorSettings) -> str:
-    own = f"{'https' if settings.tls_certificate else 'http'}://{Address.parse(settings.http)}"
+    address = Address.parse(settings.http)
+    if address.everywhere:
+        address = address._replace(host=socket.gethostname())
+    own = f"{'https' if settings.tls_certificate else 'http'}://{address}"
     return (settings.public_url or own).rstrip("/")
