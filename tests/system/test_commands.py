@@ -195,10 +195,9 @@ def test_tokens_are_listed_and_revoked_by_name_or_id(collector):
     leaver, *twins = (admin.create_token("viewer", name) for name in ("leaver", "twin", "twin"))
     refused(collector.run("tokens", "revoke", "leavr"), 1, "Did you mean 'leaver'?")
     refused(collector.run("tokens", "revoke", "twin"), 2, "2 tokens are named")
-    assert [collector.run("tokens", "revoke", which).returncode for which in ("leaver", twins[0].id)] == [
-        0,
-        0,
-    ]
+    for which in ("leaver", twins[0].id):
+        assert collector.run("tokens", "revoke", which).returncode == 0
     listed = collector.run("tokens", "--json").stdout
-    assert {token["id"] for token in json.loads(listed) if token["revoked"]} == {leaver.id, twins[0].id}
+    revoked = {token["id"]: token["revoked"] for token in json.loads(listed)}
+    assert [revoked[token.id] for token in (leaver, *twins)] == [True, True, False]
     assert leaver.secret not in listed
