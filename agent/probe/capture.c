@@ -69,8 +69,6 @@ static bool gpus_may_wait_on_each_other(const struct driver *driver) {
 static enum refusal danger_of_attaching(const struct driver *driver, uint32_t flags) {
     if (gpus_may_wait_on_each_other(driver))
         return COLLECTIVES;
-    /* Or a call of ours could invalidate a graph capture that the program has open. */
-    driver->exchange_capture_mode(&(uint32_t){CAPTURE_MODE_RELAXED});
     enum graphs graphs = watch_graphs(driver, flags & UNATTENDED ? UNATTENDED_QUIET_MS : QUIET_MS);
     enum drain drain = graphs == GRAPHS_SETTLED && flags & LOOK_FIRST ? look_for_drain(driver) : MAY_DRAIN;
     if (exiting() || !link_stays_quiet(0)) /* A look that was cut short proves nothing. */

@@ -87,9 +87,7 @@ struct cupti {
     uint32_t version;
     int (*subscribe)(void **subscriber, api_callback *, void *user);
     int (*enable_domain)(uint32_t on, void *subscriber, uint32_t domain);
-    int (*enable_callback)(uint32_t on, void *subscriber, uint32_t domain, uint32_t id);
     int (*callback_name)(uint32_t domain, uint32_t id, const char **name);
-    int (*thread_id_type)(uint32_t *type);
     int (*set_thread_id_type)(uint32_t type);
     int (*register_clock)(uint64_t (*)(void));
     int (*register_buffers)(buffer_request *, buffer_return *);
@@ -100,7 +98,9 @@ struct cupti {
     int (*next_record)(uint8_t *buffer, size_t used_bytes, struct activity **record);
     int (*dropped_records)(void *context, uint32_t stream, size_t *dropped);
     int (*finalize)(void);
-    /* NULL in the older releases of CUDA 12. */
+    /* The probe can do without these, which may be NULL. The older releases of CUDA 12 lack the last two. */
+    int (*enable_callback)(uint32_t on, void *subscriber, uint32_t domain, uint32_t id);
+    int (*thread_id_type)(uint32_t *type);
     int (*enable_runtime_call)(uint32_t id, uint8_t on);
     int (*enable_driver_call)(uint32_t id, uint8_t on);
 };
@@ -113,11 +113,11 @@ struct driver {
     int (*device_uuid)(uint8_t *uuid, int device);
     int (*primary_context_state)(int device, unsigned *flags, int *active);
     int (*device_attribute)(int *value, uint32_t attribute, int device);
-    int (*exchange_capture_mode)(uint32_t *mode);
     /* In each of these two groups, the first is NULL unless the driver has them all. */
     int (*create_graph)(void **graph, unsigned flags);
     int (*draw_graph)(void *graph, const char *path, unsigned flags);
     int (*destroy_graph)(void *graph);
+    int (*exchange_capture_mode)(uint32_t *mode);
 
     int (*record_context_event)(void *context, void *event);
     int (*retain_context)(void **context, int device);

@@ -13,7 +13,7 @@
 static uint64_t number_of_a_new_graph(const struct driver *driver) {
     char path[32], drawing[256] = "";
     void *graph;
-    int fd = driver->create_graph ? (int)syscall(SYS_memfd_create, "warpwatch", MFD_CLOEXEC) : -1;
+    int fd = (int)syscall(SYS_memfd_create, "warpwatch", MFD_CLOEXEC);
     if (fd < 0)
         return 0;
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
@@ -39,6 +39,10 @@ static enum graphs since_last_look(const struct driver *driver) {
 }
 
 enum graphs watch_graphs(const struct driver *driver, uint64_t quiet_ms) {
+    if (!driver->create_graph)
+        return GRAPHS_UNKNOWN;
+    /* Or this or a later call of ours could invalidate a graph capture that the program has open. */
+    driver->exchange_capture_mode(&(uint32_t){CAPTURE_MODE_RELAXED});
     if (since_last_look(driver) == GRAPHS_UNKNOWN)
         return GRAPHS_UNKNOWN;
     while (!passed(last_change_ns + quiet_ms * NS_PER_MS))

@@ -20,7 +20,8 @@ static struct driver driver;
 static struct cupti cupti;
 
 static void bind_optional_calls(void *library) {
-    if (BIND(driver.draw_graph, library, "cuGraphDebugDotPrint") &&
+    if (BIND(driver.exchange_capture_mode, library, "cuThreadExchangeStreamCaptureMode") &&
+        BIND(driver.draw_graph, library, "cuGraphDebugDotPrint") &&
         BIND(driver.destroy_graph, library, "cuGraphDestroy"))
         BIND(driver.create_graph, library, "cuGraphCreate");
     if (BIND(driver.retain_context, library, "cuDevicePrimaryCtxRetain") &&
@@ -44,7 +45,6 @@ const struct driver *find_driver(void) {
                 BIND(driver.device_name, library, "cuDeviceGetName") &&
                 BIND(driver.device_uuid, library, "cuDeviceGetUuid_v2") &&
                 BIND(driver.primary_context_state, library, "cuDevicePrimaryCtxGetState") &&
-                BIND(driver.exchange_capture_mode, library, "cuThreadExchangeStreamCaptureMode") &&
                 BIND(driver.device_attribute, library, "cuDeviceGetAttribute");
     return found ? &driver : NULL;
 }
@@ -53,13 +53,13 @@ static bool bind_cupti(void *library) {
     int (*get_version)(uint32_t *);
     BIND(cupti.enable_runtime_call, library, "cuptiActivityEnableRuntimeApi");
     BIND(cupti.enable_driver_call, library, "cuptiActivityEnableDriverApi");
+    BIND(cupti.enable_callback, library, "cuptiEnableCallback");
+    BIND(cupti.thread_id_type, library, "cuptiGetThreadIdType");
     return BIND(get_version, library, "cuptiGetVersion") && get_version(&cupti.version) == RESULT_OK &&
            cupti.version >= VERSION_OF_12_0 && cupti.version < VERSION_OF_14_0 &&
            BIND(cupti.subscribe, library, "cuptiSubscribe") &&
            BIND(cupti.enable_domain, library, "cuptiEnableDomain") &&
-           BIND(cupti.enable_callback, library, "cuptiEnableCallback") &&
            BIND(cupti.callback_name, library, "cuptiGetCallbackName") &&
-           BIND(cupti.thread_id_type, library, "cuptiGetThreadIdType") &&
            BIND(cupti.set_thread_id_type, library, "cuptiSetThreadIdType") &&
            BIND(cupti.register_clock, library, "cuptiActivityRegisterTimestampCallback") &&
            BIND(cupti.register_buffers, library, "cuptiActivityRegisterCallbacks") &&

@@ -89,16 +89,16 @@ static int hear_calls(bool on) {
 
 /* Subscribing comes first: it is how CUPTI tells us that another profiler is at work. */
 static int subscribe(void) {
-    void *new_subscriber;
+    if (subscriber && hear_calls(false) == RESULT_OK) /* CUPTI checks that it is still ours. */
+        return RESULT_OK;
     /* CUPTI's first call holds up the program. Were that the subscription, a thread that began a graph
      * meanwhile would go on just as the table of callbacks is half made, and crash. */
-    if (cupti->thread_id_type(&(uint32_t){0}) == RESULT_OK)
+    if (cupti->thread_id_type && cupti->thread_id_type(&(uint32_t){0}) == RESULT_OK)
         sleep_ms(LAUNCH_PATIENCE_MS);
-    int result = cupti->subscribe(&new_subscriber, gate_on_cuda_call, NULL);
-    if (result == RESULT_OK)
-        subscriber = new_subscriber;
-    bool is_ours = result == RESULT_MULTIPLE_SUBSCRIBERS && subscriber && hear_calls(false) == RESULT_OK;
-    return is_ours ? RESULT_OK : result;
+    int result = cupti->subscribe(&subscriber, gate_on_cuda_call, NULL);
+    if (result != RESULT_OK)
+        subscriber = NULL;
+    return result;
 }
 
 static int start_recording(void) {
@@ -122,7 +122,7 @@ struct refused session_start(const struct cupti *loaded, uint64_t window_ms) {
                                 (uint32_t)result};
     in_session = true;
     switched_off = false;
-    hears_graphs_only = window_ms > UNHEARD_CALL_MS;
+    hears_graphs_only = cupti->enable_callback && window_ms > UNHEARD_CALL_MS;
     precede_exit_handlers();
     result = start_recording();
     precede_exit_handlers();

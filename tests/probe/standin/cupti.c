@@ -151,7 +151,7 @@ int cuptiGetThreadIdType(uint32_t *type) {
 
 int cuptiSubscribe(void **subscriber, api_callback *callback, void *user) {
     (void)user;
-    if (getenv("STANDIN_TAKEN") || standin_hook)
+    if (getenv("STANDIN_TAKEN"))
         return RESULT_MULTIPLE_SUBSCRIBERS;
     LOCKED {
         REQUIRE(!state.callback && state.initialized);
