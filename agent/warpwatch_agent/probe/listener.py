@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import socket
 import struct
 from collections import Counter
@@ -19,6 +20,7 @@ MAX_PEERS = 512
 MAX_PEERS_OF_ONE_USER = 256
 HELLO_PATIENCE_S = 5.0
 RETRY_S = 1.0
+_NEVER_ATTACH = re.compile(rb"(\A|\0)WARPWATCH_NEVER_ATTACH=[^0\0]")
 
 
 class Peer:
@@ -29,6 +31,7 @@ class Peer:
         self.pid, self.uid, self.gid = credentials.pid, credentials.uid, credentials.gid
         self.workload = self.command = ""
         self.version = 0
+        self.forbids_attaching = False
         self._reader, self._writer = reader, writer
         self._frames: asyncio.Queue[tuple[int, bytes] | None] | None = None
         self._gone = False
@@ -71,6 +74,7 @@ class Peer:
         process = await asyncio.to_thread(describe, self.pid)
         self.workload = given or process.workload or "unnamed"
         self.command = process.command_digest and process.command_digest + process.image
+        self.forbids_attaching = await asyncio.to_thread(_forbids_attaching, self.pid)
 
     async def listen(self) -> None:
         """Returns or raises when the probe has gone, or has spoken unasked."""
@@ -140,6 +144,14 @@ class Listener:
             if peer in self.peers:
                 self.peers.remove(peer)
                 changed()
+
+
+def _forbids_attaching(pid: int) -> bool:
+    """So that it is not offered. Where this cannot be seen, the probe still refuses."""
+    try:
+        return bool(_NEVER_ATTACH.search(Path(f"/proc/{pid}/environ").read_bytes()))
+    except OSError:
+        return False
 
 
 def _is_served(path: str) -> bool:

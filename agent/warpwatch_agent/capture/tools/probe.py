@@ -3,7 +3,8 @@
 import asyncio
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from warpwatch_agent.capture.failure import CaptureFailure
@@ -15,7 +16,6 @@ from warpwatch_agent.probe.window import Window
 from warpwatch_proto import probe_wire as wire
 
 _READER = "probe_reader"
-_NEWER_PROBE = "Its probe is of a newer warpwatch than this agent. Upgrade the agent."
 
 
 class ProbeTool:
@@ -42,17 +42,23 @@ class ProbeTool:
                 uid=uid,
                 gid=peers[0].gid,
                 pids=tuple(sorted(on_gpus & {peer.pid for peer in peers})),
-                obstacle=_NEWER_PROBE if any(peer.version > wire.VERSION for peer in peers) else "",
+                obstacle=_obstacle(peers),
                 attachments=tuple(Attachment(peer.pid, peer.command) for peer in peers),
             )
             for (workload, uid), peers in groups.items()
         ]
 
     async def record(self, order: Order) -> Recording:
-        windows = self._windows(order)
+        def on_opening() -> None:
+            opened.set()
+            order.window_opened()
+
+        opened = threading.Event()
+        windows = self._windows(order, on_opening)
         samplers = [ThreadSampler(window.peer.pid) for window in windows if order.preset != "light"]
         try:
-            failures = await _record_all(windows, samplers, order)
+            async with _sampling(samplers, opened):
+                failures = await asyncio.gather(*(_failure_of(window, order.seconds) for window in windows))
         finally:
             order.window_closed()
         if all(failures):
@@ -72,7 +78,7 @@ class ProbeTool:
             order.folder, _READER, warnings=tuple(dict.fromkeys(warnings)), survivors=_survivors(windows)
         )
 
-    def _windows(self, order: Order) -> list[Window]:
+    def _windows(self, order: Order, opened: Callable[[], None]) -> list[Window]:
         wanted = (order.target.workload, order.target.uid)
         peers = [peer for peer in self._listener.peers if (peer.workload, peer.uid) == wanted]
         if not peers:
@@ -84,30 +90,45 @@ class ProbeTool:
                 order.max_bytes // len(peers),
                 doubt=order.doubt,
                 unattended=order.unattended,
-                opened=order.window_opened,
+                opened=opened,
             )
             for index, peer in enumerate(peers)
         ]
 
 
-async def _record_all(
-    windows: list[Window], samplers: list[ThreadSampler], order: Order
-) -> list[CaptureFailure | None]:
-    async def failure_of(window: Window) -> CaptureFailure | None:
-        try:
-            await window.record(order.seconds)
-        except CaptureFailure as failure:
-            return failure
-        return None
+def _obstacle(peers: list[Peer]) -> str:
+    if any(peer.version > wire.VERSION for peer in peers):
+        return "Its probe is of a newer warpwatch than this agent. Upgrade the agent."
+    if all(peer.forbids_attaching for peer in peers):
+        return str(refusals.explain("It", wire.Refusal.FORBIDDEN, 0))
+    return ""
 
-    stop = threading.Event()
-    sampling = threading.Thread(target=sample_until, args=(stop, samplers), name="thread states", daemon=True)
-    sampling.start()
+
+async def _failure_of(window: Window, seconds: float) -> CaptureFailure | None:
     try:
-        return await asyncio.gather(*map(failure_of, windows))
+        await window.record(seconds)
+    except CaptureFailure as failure:
+        return failure
+    return None
+
+
+@asynccontextmanager
+async def _sampling(samplers: list[ThreadSampler], opened: threading.Event) -> AsyncIterator[None]:
+    """It waits for a window to open, since a probe may look for many seconds first."""
+    stop = threading.Event()
+
+    def sample() -> None:
+        opened.wait()
+        sample_until(stop, samplers)
+
+    thread = threading.Thread(target=sample, name="thread states", daemon=True)
+    thread.start()
+    try:
+        yield
     finally:
         stop.set()
-        await asyncio.to_thread(sampling.join)
+        opened.set()
+        await asyncio.to_thread(thread.join)
 
 
 def _survivors(windows: list[Window]) -> tuple[str, ...]:
@@ -123,7 +144,7 @@ async def _complete(window: Window, sampler: ThreadSampler | None) -> list[str]:
 
 def _warnings(window: Window, sampler: ThreadSampler | None) -> Iterator[str]:
     if window.detachment == wire.Detachment.RESIDENT:
-        yield "The probe could not safely detach. CUPTI stays, switched off, and launches are slower for it."
+        yield f"The probe could not safely detach. {refusals.CUPTI_STAYS}"
     if sampler and not window.peer.pid:
         yield "Thread states are missing. Run the agent in the host's PID namespace, to see the program."
     elif sampler and not sampler.sees_system_calls:
