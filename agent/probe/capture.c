@@ -133,10 +133,12 @@ static void attach_and_record(const struct driver *driver, const struct request 
         return refuse(NO_MEMORY, errno);
 
     set_clock();
-    struct refused answer = session_start(cupti, request->window_ms);
+    struct refused answer = session_start(cupti, driver, request->window_ms);
     if (answer.refusal == ACCEPTED)
         record(cupti, request);
     struct detached detached = {session_detach()};
+    if (answer.refusal == MAKING_GRAPHS)
+        answer.code = detached.detachment;
     if (answer.refusal == ACCEPTED)
         link_send(FRAME_DETACHED, &detached, sizeof detached);
     else

@@ -8,19 +8,19 @@
 #include <unistd.h>
 
 static atomic_int state, calls_under_way, threads_held, graph_threads_loose;
-static atomic_uint window;
-static atomic_bool graph_made;
+static atomic_uint subscription;
+static atomic_bool graph_made, capture_open, in_graph_call;
 
 /* Runtime calls make driver calls, and only the outermost counts. A call may never be heard to end, if it
  * straddles a detach or a change in what is heard. So flags stand where a depth would drift, and all this
- * holds for one window only. */
+ * holds for one subscription only. */
 static _Thread_local struct thread_state {
-    unsigned window;
+    unsigned subscription;
     bool in_runtime_call, in_driver_call, launches_graphs, passes;
 } this_thread;
 
 void gate_reset(void) {
-    window++;
+    this_thread = (struct thread_state){.subscription = ++subscription, .passes = true};
     calls_under_way = graph_threads_loose = 0;
 }
 
@@ -35,15 +35,19 @@ static void hold(void) {
     errno = saved_errno;
 }
 
-static void note_graphs(const char *function) {
+static void note_graphs(const char *function, bool entering) {
     const char *call = function + (starts_with(function, "cuda") ? strlen("cuda") : strlen("cu"));
+    bool begins = starts_with(call, "StreamBeginCapture"), ends = starts_with(call, "StreamEndCapture");
+    bool on_graph = starts_with(call, "Graph") && !starts_with(call, "Graphics") && !strstr(call, "Get");
     if (starts_with(call, "GraphLaunch")) {
-        graph_threads_loose += !this_thread.launches_graphs;
-        this_thread.launches_graphs = true;
-    } else if (starts_with(call, "StreamBeginCapture") || starts_with(call, "StreamEndCapture") ||
-               (starts_with(call, "Graph") && !starts_with(call, "Graphics") && !strstr(call, "Destroy") &&
-                !strstr(call, "Get"))) {
-        graph_made = true;
+        graph_threads_loose += entering && !this_thread.launches_graphs;
+        this_thread.launches_graphs |= entering;
+    } else if (begins || ends || on_graph) {
+        if (!strstr(call, "Destroy"))
+            graph_made = true;
+        if (begins || ends)
+            capture_open = begins; /* A count would stick after a call that failed. */
+        in_graph_call = entering;
     }
 }
 
@@ -71,14 +75,14 @@ static void leave(void) {
 
 void gate_on_cuda_call(void *user, uint32_t domain, uint32_t id, const void *data) {
     (void)user, (void)id;
-    if (this_thread.window != window)
-        this_thread = (struct thread_state){.window = window};
+    if (this_thread.subscription != subscription)
+        this_thread = (struct thread_state){.subscription = subscription};
     if (this_thread.passes || (domain != DOMAIN_DRIVER && domain != DOMAIN_RUNTIME))
         return;
     const struct callback_data *call = data;
     bool entering = call->site != SITE_EXIT, was_in_a_call = in_a_call();
-    if (entering && call->function && starts_with(call->function, "cu"))
-        note_graphs(call->function);
+    if (call->function && starts_with(call->function, "cu"))
+        note_graphs(call->function, entering);
     if (domain == DOMAIN_RUNTIME)
         this_thread.in_runtime_call = entering;
     this_thread.in_driver_call = entering && domain == DOMAIN_DRIVER;
@@ -93,8 +97,6 @@ static void nap(void) {
 }
 
 bool gate_close(enum gate_state how, uint64_t patience_ms, uint64_t max_hold_ms) {
-    /* Whatever CUPTI calls on our own thread passes. */
-    this_thread = (struct thread_state){.window = window, .passes = true};
     uint64_t deadline = deadline_in_ms(patience_ms), hold_deadline = deadline_in_ms(max_hold_ms);
     for (state = how; calls_under_way > 0 || (how == CLOSED_TO_RETURNS && graph_threads_loose > 0); nap()) {
         if (threads_held == 0)
@@ -118,4 +120,8 @@ void gate_after_fork(void) {
 
 bool gate_saw_a_graph_made(void) {
     return graph_made;
+}
+
+bool gate_sees_a_graph_in_the_making(void) {
+    return capture_open || in_graph_call;
 }

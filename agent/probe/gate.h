@@ -15,7 +15,7 @@ enum gate_state {
     CLOSED_BOTH_WAYS,
 };
 
-void gate_reset(void); /* Before each window. */
+void gate_reset(void); /* Before each subscription, on the probe's thread, whose own calls pass. */
 api_callback gate_on_cuda_call;
 
 /* It must hear of the other calls only to close, and for a while before. */
@@ -28,4 +28,5 @@ bool gate_close(enum gate_state how, uint64_t patience_ms, uint64_t max_hold_ms)
 void gate_open(void);
 void gate_after_fork(void);
 
-bool gate_saw_a_graph_made(void); /* Or changed, in any window. */
+bool gate_saw_a_graph_made(void);           /* Or changed, in any window. */
+bool gate_sees_a_graph_in_the_making(void); /* By the latest word of any thread. */

@@ -50,3 +50,7 @@ enum graphs watch_graphs(const struct driver *driver, uint64_t quiet_ms) {
             return GRAPHS_UNKNOWN;
     return since_last_look(driver);
 }
+
+bool graph_begun_since_last_look(const struct driver *driver) {
+    return last_number > 0 && since_last_look(driver) == GRAPHS_CHANGING;
+}

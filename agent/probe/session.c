@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "gate.h"
+#include "graphs.h"
 #include "pool.h"
 #include "process.h"
 
@@ -12,9 +13,11 @@
 #define DETACH_ATTEMPTS 3
 #define DETACH_PATIENCE_MS 700
 #define MAX_HOLD_MS 100
+#define GRAPH_PATIENCE_MS 2000
 /* The gate knows nothing of a call that began unheard, and its thread may have lost the CPU since. */
 #define UNHEARD_CALL_MS 100
 #define MAX_CALLBACK_ID 1024
+#define GRAPH_IN_THE_WAY ((struct refused){.refusal = MAKING_GRAPHS})
 
 /* Graphs are traced by node. Traced whole, one that was made before the attach crashes CUPTI. */
 static const uint32_t KINDS[] = {KIND_RUNTIME, KIND_DRIVER, KIND_CONCURRENT_KERNEL,
@@ -37,7 +40,7 @@ static const char *const TRIVIAL_CALLS[] = {
 
 static const struct cupti *cupti;
 static void *subscriber; /* Kept where CUPTI stays: to unsubscribe frees what calls under way are using. */
-static bool in_session, hears_graphs_only, switched_off, has_stayed;
+static bool in_session, hears_graphs_only, switched_off, must_stay;
 static uint64_t knows_every_call_at;
 static uint32_t detaches;
 
@@ -82,15 +85,19 @@ static void disable_records(void) {
     cupti->disable(KIND_CONTEXT);
 }
 
-static int hear_calls(bool on) {
-    int result = cupti->enable_domain(on, subscriber, DOMAIN_RUNTIME);
-    return result == RESULT_OK ? cupti->enable_domain(on, subscriber, DOMAIN_DRIVER) : result;
+/* Where CUPTI stays, the callbacks must stay on. Each call that is under way as they go off seems to leave
+ * its thread a level deeper in CUPTI. After a few, CUPTI misses the start of that thread's calls, and can
+ * crash when it makes a graph. Only cuptiFinalize puts that right. */
+static int hear_every_call(void) {
+    int result = cupti->enable_domain(1, subscriber, DOMAIN_RUNTIME);
+    return result == RESULT_OK ? cupti->enable_domain(1, subscriber, DOMAIN_DRIVER) : result;
 }
 
 /* Subscribing comes first: it is how CUPTI tells us that another profiler is at work. */
 static int subscribe(void) {
-    if (subscriber && hear_calls(false) == RESULT_OK) /* CUPTI checks that it is still ours. */
+    if (subscriber && hear_every_call() == RESULT_OK) /* CUPTI checks that it is still ours. */
         return RESULT_OK;
+    gate_reset();
     /* CUPTI's first call holds up the program. Were that the subscription, a thread that began a graph
      * meanwhile would go on just as the table of callbacks is half made, and crash. */
     if (cupti->thread_id_type && cupti->thread_id_type(&(uint32_t){0}) == RESULT_OK)
@@ -101,47 +108,67 @@ static int subscribe(void) {
     return result;
 }
 
-static int start_recording(void) {
-    int result = hear_calls(true);
+static struct refused answer(int result) {
+    enum refusal refusal = result == RESULT_MULTIPLE_SUBSCRIBERS ? CUPTI_TAKEN : CUPTI_FAILED;
+    return (struct refused){result == RESULT_OK ? ACCEPTED : refusal, (uint32_t)result};
+}
+
+static struct refused start_recording(const struct driver *driver) {
+    int result = hear_every_call();
     if (result != RESULT_OK)
-        return result;
+        return answer(result);
     knows_every_call_at = deadline_in_ms(UNHEARD_CALL_MS);
     sleep_ms(LAUNCH_PATIENCE_MS);
     gate_close(CLOSED_TO_RETURNS, LAUNCH_PATIENCE_MS, LAUNCH_PATIENCE_MS);
-    result = enable_records();
+    struct refused refused = GRAPH_IN_THE_WAY;
+    /* CUPTI can crash on a graph of which it has traced only the end. */
+    if (graph_begun_since_last_look(driver) || gate_sees_a_graph_in_the_making())
+        must_stay = switched_off = true;
+    else
+        refused = answer(enable_records());
     gate_open();
-    return result;
+    return refused;
 }
 
-struct refused session_start(const struct cupti *loaded, uint64_t window_ms) {
+struct refused session_start(const struct cupti *loaded, const struct driver *driver, uint64_t window_ms) {
     cupti = loaded;
-    gate_reset();
+    if (graph_begun_since_last_look(driver))
+        return GRAPH_IN_THE_WAY;
     int result = subscribe();
     if (result != RESULT_OK)
-        return (struct refused){result == RESULT_MULTIPLE_SUBSCRIBERS ? CUPTI_TAKEN : CUPTI_FAILED,
-                                (uint32_t)result};
+        return answer(result);
     in_session = true;
     switched_off = false;
-    hears_graphs_only = cupti->enable_callback && window_ms > UNHEARD_CALL_MS;
+    hears_graphs_only = cupti->enable_callback && window_ms > UNHEARD_CALL_MS && !must_stay;
     precede_exit_handlers();
-    result = start_recording();
+    struct refused refused = start_recording(driver);
     precede_exit_handlers();
-    return (struct refused){result == RESULT_OK ? ACCEPTED : CUPTI_FAILED, (uint32_t)result};
+    return refused;
 }
 
 void session_ends_at(uint64_t deadline) {
     if (hears_graphs_only && deadline_in_ms(UNHEARD_CALL_MS) >= deadline) {
-        hear_calls(true);
+        hear_every_call();
         hears_graphs_only = false;
         knows_every_call_at = deadline_in_ms(UNHEARD_CALL_MS);
     }
 }
 
-/* A graph that was made while CUPTI was in the process can fault the GPU once CUPTI has left. We see none
- * that is made between windows, so if CUPTI stays once, it stays for good. */
+/* A graph that was made while CUPTI was in the process can fault the GPU once CUPTI has left.
+ * If CUPTI stays once, it stays for good. */
 static bool may_finalize(void) {
-    return cupti->version >= FIRST_VERSION_THAT_DETACHES && detaches < settings.max_detaches && !has_stayed &&
+    return cupti->version >= FIRST_VERSION_THAT_DETACHES && detaches < settings.max_detaches && !must_stay &&
            !gate_saw_a_graph_made() && !exiting();
+}
+
+/* A CUPTI that stays remembers what it saw only half of, and can crash on that in a later window. */
+static void close_gate_between_graphs(void) {
+    for (uint64_t deadline = deadline_in_ms(GRAPH_PATIENCE_MS);; sleep_ms(LAUNCH_PATIENCE_MS)) {
+        gate_close(CLOSED_TO_RETURNS, LAUNCH_PATIENCE_MS, LAUNCH_PATIENCE_MS);
+        if (!gate_sees_a_graph_in_the_making() || passed(deadline) || exiting())
+            return;
+        gate_open();
+    }
 }
 
 /* A forced flush frees what a thread that is starting a record still uses, so the gate keeps them out.
@@ -152,6 +179,8 @@ uint64_t session_collect(void) {
     session_ends_at(0);
     while (!passed(knows_every_call_at))
         sleep_ms(1);
+    if (!may_finalize())
+        close_gate_between_graphs();
     cupti->disable(KIND_RUNTIME); /* A call's own record may start before the gate hears of it. */
     cupti->disable(KIND_DRIVER);
     gate_close(CLOSED_BOTH_WAYS, MAX_HOLD_MS, MAX_HOLD_MS);
@@ -180,15 +209,13 @@ enum detachment session_detach(void) {
     if (!in_session)
         return DETACHED;
     in_session = false;
-    has_stayed = !finalize();
-    if (has_stayed && !switched_off)
+    must_stay = !finalize();
+    if (must_stay && !switched_off)
         session_collect();
-    if (has_stayed) {
-        hear_calls(false);
-    } else {
+    if (!must_stay) {
         subscriber = NULL;
         detaches++;
     }
-    pool_release(!has_stayed);
-    return has_stayed ? RESIDENT : DETACHED;
+    pool_release(!must_stay);
+    return must_stay ? RESIDENT : DETACHED;
 }

@@ -5,7 +5,7 @@
 #include "wire.h"
 
 /* Whatever the answer, session_detach() must follow. */
-struct refused session_start(const struct cupti *cupti, uint64_t window_ms);
+struct refused session_start(const struct cupti *cupti, const struct driver *driver, uint64_t window_ms);
 
 /* Call it every few milliseconds. It gets ready for the end, which otherwise takes a little longer. */
 void session_ends_at(uint64_t deadline);

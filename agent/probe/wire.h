@@ -6,7 +6,7 @@
  *
  *   probe: HELLO
  *   agent: a request
- *   probe: REFUSED, or DEVICE... STARTED, records in any order, FINISHED, DETACHED
+ *   probe: DEVICE..., and then REFUSED, or STARTED, records in any order, FINISHED, DETACHED
  *
  * The agent cancels by hanging up. It never sends a path, a name or anything else to act on. */
 #pragma once
@@ -69,8 +69,10 @@ enum refusal {
     MAKING_GRAPHS,
 };
 
+/* The code is CUPTI's or CUDA's. For NO_CUPTI it is the driver's version, and for MAKING_GRAPHS it is
+ * RESIDENT if the graph came too late for CUPTI to be kept out. */
 struct refused {
-    uint32_t refusal, code; /* The code is CUPTI's or CUDA's, or the driver's version for NO_CUPTI. */
+    uint32_t refusal, code;
 };
 
 struct device {

@@ -14,6 +14,7 @@ from tests.support.capture_host import Host
 from tests.support.command import WARPWATCH
 from tests.support.planted import SCENARIOS, TORCH_SCENARIOS
 from tests.support.probe_rig import Rig
+from tests.support.probe_standin import build
 from tests.support.probe_workers import MANY_THREADS, PROGRAMS, TORCH_GRAPHS, Workers, build_workers
 from tests.support.waiting import until
 from warpwatch_agent.capture.failure import CaptureFailure, Refusal
@@ -28,6 +29,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not shutil.which("nvcc"), reas
 CYCLES = 200
 # CUPTI itself keeps this much from each attach, at most: benchmarks.gpu_probe shows it alone.
 MAX_MIB_PER_CYCLE = 0.25
+MAX_MIB_PER_CYCLE_STAYING = 0.75  # it goes with the work traced, and so with the share of the GPU
 # Either profiler slows these, each by its own amount.
 LAUNCH_BOUND = {"tiny-kernels", "sync-stall", "item"}
 
@@ -78,13 +80,17 @@ def test_many_cycles_do_no_harm(rig, workers, torch, arguments, detaches):
                 assert failure.cause == "no_cuda_events", (cycle, failure)
             assert program.process.poll() is None, cycle
             sizes_mib.append(program.resident_mib())
+        time.sleep(5)
+        asleep_growth_mib = program.resident_mib() - sizes_mib[-1]
         stretch = program.pause()
     growth_mib = sizes_mib[-1] - sizes_mib[CYCLES // 2]
     stayed = sum(any("CUPTI stays" in warning for warning in each.warnings) for each in recordings)
     print(f"{len(recordings)} with work, {stayed} stayed; {stretch}; MiB: {sizes_mib[::50]} {sizes_mib[-1]}")
+    print(f"then {asleep_growth_mib:.2f} MiB in 5 s between captures")
     assert len(recordings) > CYCLES / 4
     assert (stretch.errors, stayed == 0) == (0, detaches)
-    assert growth_mib < MAX_MIB_PER_CYCLE * CYCLES / 2
+    assert growth_mib < (MAX_MIB_PER_CYCLE if detaches else MAX_MIB_PER_CYCLE_STAYING) * CYCLES / 2
+    assert asleep_growth_mib < 1
 
 
 def test_every_window_has_every_kind_of_record(rig, workers):
@@ -201,6 +207,26 @@ def test_a_program_is_left_alone_while_it_makes_graphs(rig, workers, torch):
         assert program.pause().errors == 0
         assert rig.begin("maker", 0.1).exception().cause == "no_cuda_events"
     assert all("is making CUDA graphs" in str(failure) for failure in failures)
+
+
+@pytest.mark.parametrize("torch", [False, True])
+def test_many_windows_in_which_graphs_are_made_do_no_harm(rig, workers, torch, tmp_path):
+    """This build waits for 20 ms without a new graph, and not 1 s, so that its windows can meet one."""
+    hasty = str(build(tmp_path) / "probe.so")
+    env = rig.environment("maker", CUDA_INJECTION64_PATH=hasty, NVTX_INJECTION64_PATH=hasty)
+    command = (TORCH_GRAPHS, "record") if torch else (workers, "renew")
+    with Workers(*command, env=env | {"MALLOC_PERTURB_": "165"}) as program:
+        program.start()
+        saw_one_begun = []
+        for cycle in range(CYCLES):
+            try:
+                trace = rig.trace("maker", 0.2)
+            except CaptureFailure as failure:
+                assert failure.cause in ("unsafe_to_attach", "no_cuda_events"), (cycle, failure)
+            else:
+                saw_one_begun.append(any("BeginCapture" in name for name in names(trace, trace.calls.name)))
+        assert program.pause().errors == 0
+    assert len(saw_one_begun) > CYCLES / 4 and any(saw_one_begun[-10:])
 
 
 def test_cupti_stays_if_the_program_begins_to_make_graphs_during_a_window(rig, workers):

@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import time
 from pathlib import Path
 
 import pytest
@@ -185,7 +186,38 @@ def test_it_stays_for_good_after_a_new_graph_or_one_whose_thread_it_cannot_catch
     assert state_after_a_window_with(rig, program, command) == RESIDENT
     program.do("worker")
     good_trace(rig)
-    assert program.do("state") == RESIDENT
+    assert state_after_a_window_with(rig, program, "launch") == RESIDENT
+
+
+def test_nothing_is_traced_if_a_graph_was_begun_as_cupti_came(built, rig):
+    with Program(built, rig.run_dir, STANDIN_DRAWS="1", STANDIN_RACES="1") as program:
+        program.do("worker")
+        failure = failure_of(rig.begin("demo", LONG_S))
+        assert (failure.cause, "CUPTI stays" in str(failure)) == ("unsafe_to_attach", True)
+        assert program.do("state") == RESIDENT
+        good_trace(rig)
+
+
+def test_where_it_stays_it_knows_of_a_graph_that_is_long_in_the_making(rig, program):
+    assert state_after_a_window_with(rig, program, "make-graph") == RESIDENT
+    program.do("worker")
+    good_trace(rig)
+    program.do("begin-graph")
+    assert failure_of(rig.begin("demo", LONG_S)).cause == "unsafe_to_attach"
+    program.do("end-graph")
+    good_trace(rig)
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_a_window_waits_a_while_for_a_graph_to_be_finished(rig, program, ends):
+    recording = rig.begin("demo", LONG_S)
+    reach(program, RECORDING)
+    program.do("begin-graph")
+    recording.cancel()
+    time.sleep(0.3)
+    assert program.do("state") == RECORDING
+    program.do("end-graph", int(ends))
+    reach(program, RESIDENT)
 
 
 def test_it_does_not_attach_to_collectives_within_one_process(built, rig):
@@ -199,8 +231,16 @@ def test_it_does_not_attach_to_collectives_within_one_process(built, rig):
 def test_a_program_can_forbid_attaching(built, rig):
     with Program(built, rig.run_dir, WARPWATCH_NEVER_ATTACH="true") as program:
         program.do("worker")
+        assert "WARPWATCH_NEVER_ATTACH" in rig.target("demo").obstacle
         assert "WARPWATCH_NEVER_ATTACH" in str(failure_of(rig.begin("demo", LONG_S)))
         assert "libcupti" not in Path(f"/proc/{program.process.pid}/maps").read_text()
+
+
+@pytest.mark.parametrize("value", ["", "0"])
+def test_an_empty_value_or_zero_forbids_nothing(built, rig, value):
+    with Program(built, rig.run_dir, WARPWATCH_NEVER_ATTACH=value) as program:
+        program.do("worker")
+        assert not rig.target("demo").obstacle and good_trace(rig)
 
 
 def test_a_cancelled_capture_detaches(rig, program):

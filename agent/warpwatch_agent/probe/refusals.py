@@ -3,7 +3,9 @@
 from warpwatch_agent.capture import failure
 from warpwatch_agent.capture.attaching import MAY_DEADLOCK
 from warpwatch_agent.capture.failure import CaptureFailure
-from warpwatch_proto.probe_wire import Refusal
+from warpwatch_proto.probe_wire import Detachment, Refusal
+
+CUPTI_STAYS = "CUPTI stays, switched off, and launches are slower for it."
 
 _CUPTI_ERRORS = {
     8: "the GPU has no memory left for its buffers",
@@ -70,7 +72,8 @@ def explain(who: str, refusal: int, code: int) -> CaptureFailure:
             return CaptureFailure(
                 "unsafe_to_attach",
                 f"{who} is making CUDA graphs, and CUPTI can crash a program that does. Try again once it has"
-                " warmed up. If it never stops making them, start it with --tool nsys.",
+                " warmed up. If it never stops making them, start it with --tool nsys."
+                + (f" {CUPTI_STAYS}" if code == Detachment.RESIDENT else ""),
             )
         case Refusal.EXITING:
             return exited(who)

@@ -1,6 +1,6 @@
 """Replays a CUDA graph beside eager work and checks both. It is driven just as workers.cu is.
 
-With "record" it also records a new graph now and then. With "profiled" it uses torch.profiler at each pause,
+With "record" it also records a new graph every 150 ms. With "profiled" it uses torch.profiler at each pause,
 and with "profiled-in-vain" it expects that to find CUPTI taken.
 """
 
@@ -47,10 +47,11 @@ def main(address, *options):
     control.connect(address)
     while control.recv(1):
         began_ns, iterations, longest_ns = time.monotonic_ns(), 0, 0
+        recorded_ns = began_ns
         while not select.select([control], [], [], 0)[0]:
             step_began_ns = time.monotonic_ns()
-            if "record" in options and iterations % 10 == 9:
-                recorded = record()
+            if "record" in options and step_began_ns - recorded_ns > 150e6:
+                recorded, recorded_ns = record(), time.monotonic_ns()
             errors += not step(iterations % len(inputs), *recorded)
             iterations, longest_ns = iterations + 1, max(longest_ns, time.monotonic_ns() - step_began_ns)
         if control.recv(1):

@@ -147,16 +147,19 @@ static Step replays(Lane &lane) {
     };
 }
 
-// Graphs that are made during one capture, and go on being launched after it.
+// A new graph after each 150 ms of work, so that one capture sees it made and the next sees it launched.
 static Step renewals(Lane &lane) {
-    return [&, graph = lane.record(20), round = 0]() mutable {
-        if (++round % 20 == 0) {
+    return [&, graph = lane.record(20), worked_ns = 0L]() mutable {
+        if (worked_ns > 150'000'000) {
             check(cudaGraphExecDestroy(graph));
             graph = lane.record(20);
+            worked_ns = 0;
         }
+        long began_ns = now_ns();
         check(cudaGraphLaunch(graph, lane.stream));
         lane.verify(20);
         usleep(500);
+        worked_ns += now_ns() - began_ns;
     };
 }
 

@@ -3,6 +3,7 @@
  *   STANDIN_VERSION  what cuptiGetVersion says      STANDIN_TAKEN   another profiler has subscribed
  *   STANDIN_BROKEN   kernels cannot be traced       STANDIN_HOARDS  each record takes a whole buffer,
  *                                                                   kept until a forced flush
+ *   STANDIN_RACES    the program makes a graph just as it is subscribed to
  */
 #include "driver.h"
 
@@ -97,6 +98,10 @@ static const char *name_of(uint32_t id) {
         return "cudaDeviceSynchronize_v3020";
     case CALL_LAUNCH:
         return "cudaLaunchKernel_v7000";
+    case CALL_BEGIN_GRAPH:
+        return "cudaStreamBeginCapture_v10000";
+    case CALL_END_GRAPH:
+        return "cudaStreamEndCapture_v10000";
     case CALL_MAKE_GRAPH:
         return "cudaGraphInstantiate_v12000";
     case CALL_LAUNCH_GRAPH:
@@ -156,6 +161,8 @@ int cuptiSubscribe(void **subscriber, api_callback *callback, void *user) {
     LOCKED {
         REQUIRE(!state.callback && state.initialized);
         state.callback = callback;
+        state.made_graph = getenv("STANDIN_RACES");
+        standin_graphs_made += state.made_graph;
         state.kernel_name = state.kernel_name ? state.kernel_name : strdup("_ZN4demo5scaleIfEEvPT_");
     }
     standin_hook = on_call;
@@ -173,12 +180,13 @@ int cuptiSubscribe(void **subscriber, api_callback *callback, void *user) {
 
 int cuptiEnableDomain(uint32_t on, void *subscriber, uint32_t domain) {
     REQUIRE(subscriber == &state);
+    REQUIRE(on); /* The real one loses track of the calls under way. */
     AS_SUBSCRIBER(memset(state.callbacks[domain], on, sizeof state.callbacks[domain]));
 }
 
 int cuptiEnableCallback(uint32_t on, void *subscriber, uint32_t domain, uint32_t id) {
     REQUIRE(subscriber == &state);
-    AS_SUBSCRIBER(state.callbacks[domain][id] = on);
+    AS_SUBSCRIBER(REQUIRE(on || !state.stopped_kernels); state.callbacks[domain][id] = on);
 }
 
 int cuptiSetThreadIdType(uint32_t type) {

@@ -12,7 +12,7 @@
 void (*_Atomic standin_hook)(uint32_t domain, uint32_t id);
 
 atomic_bool standin_gpu_is_stuck, standin_kernel_persists, standin_graph_is_open;
-static atomic_uint graphs_made;
+atomic_uint standin_graphs_made;
 static _Thread_local uint32_t capture_mode;
 static atomic_int handles;
 
@@ -123,7 +123,7 @@ int cuEventDestroy_v2(void *event) {
 
 int cuGraphCreate(void **graph, unsigned flags) {
     /* While one is open, the program is forever beginning new ones. */
-    return (int)flags + hand_out(graph, graphs_made += 1 + standin_graph_is_open);
+    return (int)flags + hand_out(graph, standin_graphs_made += 1 + standin_graph_is_open);
 }
 
 int cuGraphDebugDotPrint(void *graph, const char *path, unsigned flags) {

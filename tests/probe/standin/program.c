@@ -156,6 +156,8 @@ static int obey(const char *command) {
         return pthread_create(&workers[worker_count++], NULL, replay, NULL);
     if (IS("make-graph") || IS("launch-graph"))
         standin_call(DOMAIN_RUNTIME, IS("make-graph") ? CALL_MAKE_GRAPH : CALL_LAUNCH_GRAPH);
+    if (IS("begin-graph") || IS("end-graph"))
+        standin_call(DOMAIN_RUNTIME, IS("begin-graph") ? CALL_BEGIN_GRAPH : CALL_END_GRAPH);
     if (IS("stick") || IS("unstick"))
         standin_gpu_is_stuck = IS("stick");
     if (IS("stick"))
