@@ -1,12 +1,14 @@
 """HOST:PORT, as both ends of a connection take it."""
 
 import errno
+import re
 import socket
 from typing import NamedTuple
 
 from warpwatch_proto.errors import WarpwatchError
 
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_LOOPBACK = re.compile(r"localhost|127\.[0-9.]+|::1")
 
 
 class Address(NamedTuple):
@@ -31,6 +33,11 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def is_loopback(host: str | None) -> bool:
+    """By its name alone: nothing is looked up."""
+    return bool(host and _LOOPBACK.fullmatch(host))
 
 
 def addresses(text: str) -> list[str]:

@@ -43,12 +43,16 @@ def read_toml(path: Path) -> dict[str, Any]:
     return table
 
 
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`. Empty if none is near."""
+    close = difflib.get_close_matches(word, known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else ""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of `known`, or else all of them."""
     choices = sorted(known)
-    if close := difflib.get_close_matches(word, choices, n=1):
-        return f"Did you mean {close[0]!r}?"
-    return f"Choose from: {', '.join(choices)}."
+    return did_you_mean(word, choices) or f"Choose from: {', '.join(choices)}."
 
 
 def decode(kind: type[T], table: Mapping[str, Any], where: str) -> T:

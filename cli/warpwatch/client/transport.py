@@ -12,11 +12,11 @@ from datetime import datetime
 from typing import IO, Any
 from urllib.parse import quote, urlencode, urlsplit
 
+from warpwatch_proto.address import is_loopback
 from warpwatch_proto.errors import InputError, NotFoundError, UnavailableError, WarpwatchError
 
 DEFAULT_URL = "http://127.0.0.1:7480"
 _ERRORS = {400: InputError, 404: NotFoundError, 413: InputError, 429: UnavailableError, 503: UnavailableError}
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 Params = Mapping[str, object]
 
@@ -40,7 +40,7 @@ class Transport:
             raise InputError(f"{url!r} is not a collector's URL, such as {DEFAULT_URL}.") from error
         if not (self._token.isascii() and self._token.isprintable()):
             raise InputError("The token is invalid: it holds a line break or another stray character.")
-        proxies = urllib.request.ProxyHandler({} if parts.hostname in _LOOPBACK else None)
+        proxies = urllib.request.ProxyHandler({} if is_loopback(parts.hostname) else None)
         self._opener = urllib.request.build_opener(proxies, _NoRedirects)
 
     def _call(self, method: str, path: str, params: Params | None = None, body: object = None) -> Any:

@@ -1,4 +1,3 @@
-import difflib
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any
@@ -13,6 +12,7 @@ from warpwatch.connection import connection_options
 from warpwatch.duration import Duration
 from warpwatch.listing import Form, form_options, print_json, print_rows, warn
 from warpwatch.listing_group import ListingGroup
+from warpwatch_proto.config import did_you_mean
 
 COLUMNS = ("name", "when", "hosts", "workload", "tool", "seconds", "next_run", "last_captures", "set_by")
 _UNITS = {"d": 86_400, "h": 3600, "m": 60}
@@ -102,10 +102,7 @@ def _likely_mistakes(schedule: Schedule, offers: Sequence[Offer]) -> Iterator[st
         ("preset", schedule.preset, {preset for tool in tools for preset in tool.presets}),
     ):
         if wanted and wanted not in offered:
-            near = difflib.get_close_matches(wanted, offered, n=1)
-            yield f"No host offers the {what} {wanted!r} now." + (
-                f" Did you mean {near[0]!r}?" if near else ""
-            )
+            yield f"No host offers the {what} {wanted!r} now. {did_you_mean(wanted, offered)}".rstrip()
 
 
 def _print(schedule: Schedule) -> None:

@@ -13,11 +13,11 @@ import httpx
 
 from warpwatch_collector.alerts.settings import Receiver
 from warpwatch_proto import VERSION
+from warpwatch_proto.address import is_loopback
 from warpwatch_proto.errors import WarpwatchError
 
 _TIMEOUT_S = 10
 _LONGEST_RETRY_AFTER_S = 600
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _ALERTS_PATH = "/api/v2/alerts"
 
 
@@ -55,7 +55,7 @@ def sending_to(receiver: Receiver) -> Iterator[Sender]:
     headers = {"Content-Type": "application/json", "User-Agent": f"warpwatch/{VERSION}"}
     if receiver.token:
         headers["Authorization"] = f"Bearer {receiver.token}"
-    remote = urlsplit(receiver.url).hostname not in _LOOPBACK
+    remote = not is_loopback(urlsplit(receiver.url).hostname)
     try:
         client = httpx.Client(
             headers=headers, timeout=_TIMEOUT_S, verify=ssl.create_default_context(), trust_env=remote

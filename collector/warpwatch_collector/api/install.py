@@ -3,7 +3,6 @@
 import hashlib
 import hmac
 import platform
-import re
 import shlex
 import socket
 from datetime import datetime
@@ -18,12 +17,11 @@ from warpwatch_collector.api.access import Admin, TheCore, audited
 from warpwatch_collector.core import Core
 from warpwatch_collector.installer.offer import FOLDER_NAME, SCRIPT_NAME, Offer
 from warpwatch_proto import VERSION
-from warpwatch_proto.address import Address, addresses
+from warpwatch_proto.address import Address, addresses, is_loopback
 from warpwatch_proto.errors import NotFoundError
 
 router = APIRouter(tags=["hosts"])
 
-_LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1")
 _ONLY_HERE = (
     "This line works only on the collector's own machine. For others, start the collector with "
     "--grpc 0.0.0.0:7470 --http 0.0.0.0:7480, or set public_grpc and public_url."
@@ -81,7 +79,7 @@ def _addresses(request: Request, core: Core) -> tuple[str, str, list[str]]:
     """The URL and the gRPC address as another machine needs them, and a warning if none can use them."""
     settings, listener = core.settings, request.app.state.grpc
     asked = request.url.hostname or "localhost"
-    outside = socket.gethostname() if _LOOPBACK.fullmatch(asked) else asked
+    outside = socket.gethostname() if is_loopback(asked) else asked
     web_host = outside if Address.parse(settings.http).everywhere else asked
     web = request.url.replace(hostname=f"[{web_host}]" if ":" in web_host else web_host)
     url = (settings.public_url or f"{web.scheme}://{web.netloc}").rstrip("/")
@@ -89,4 +87,4 @@ def _addresses(request: Request, core: Core) -> tuple[str, str, list[str]]:
     grpc = settings.public_grpc or str(Address(grpc_host, listener.port))
 
     hosts = (Address.parse(addresses(grpc)[0]).host, urlsplit(url).hostname or "")
-    return url, grpc, [_ONLY_HERE] if any(map(_LOOPBACK.fullmatch, hosts)) else []
+    return url, grpc, [_ONLY_HERE] if any(map(is_loopback, hosts)) else []

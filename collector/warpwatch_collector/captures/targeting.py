@@ -10,7 +10,7 @@ from warpwatch_collector.captures.models import CaptureRequest, Entry, Origin, S
 from warpwatch_collector.captures.offers import Offers, Target
 from warpwatch_collector.fleet import Fleet, HostStatus
 from warpwatch_proto.catalog import GPU
-from warpwatch_proto.config import suggestion
+from warpwatch_proto.config import did_you_mean
 from warpwatch_proto.errors import InputError, NotFoundError, WarpwatchError
 
 _QUEUE_S = 600
@@ -92,9 +92,8 @@ class Targeting:
     def known(self, host: str) -> HostStatus:
         if status := self._fleet.status(host):
             return status
-        hint = suggestion(host, [status.name for status in self._fleet.statuses()])
-        hint = hint if hint.startswith("Did you") else "`warpwatch hosts` lists them."
-        raise NotFoundError(f"There is no host named {host!r}. {hint}")
+        hint = did_you_mean(host, [status.name for status in self._fleet.statuses()])
+        raise NotFoundError(f"There is no host named {host!r}. {hint or '`warpwatch hosts` lists them.'}")
 
     def _require(self, host: str, may_be_offline: bool) -> None:
         if self._offers.connected(host):

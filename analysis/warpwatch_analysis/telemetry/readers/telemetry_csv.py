@@ -1,6 +1,5 @@
 """Reads warpwatch's own telemetry CSV."""
 
-import difflib
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from warpwatch_analysis.telemetry.delimited import delimiter_for, first_header, 
 from warpwatch_analysis.telemetry.draft import Draft
 from warpwatch_analysis.telemetry.model import METRICS, TAGS
 from warpwatch_analysis.textfile import TextFile
+from warpwatch_proto.config import did_you_mean
 from warpwatch_proto.errors import InputError
 
 RAW = False
@@ -86,8 +86,7 @@ class _Table:
         if "stamp" not in self._places:
             raise InputError(f"{file_name} has no column named 'time'. Add one, or rename with --columns.")
         for name in [name for name in names if name and name not in _COLUMNS][:_UNKNOWN_LISTED]:
-            close = difflib.get_close_matches(name, _COLUMNS, 1)
-            draft.warn(f"Ignored the column {name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+            draft.warn(f"Ignored the column {name!r}. {did_you_mean(name, _COLUMNS)}".rstrip())
         self._last_cells: Sequence[str] = ()
         self.use_delimiter(delimiter)
 
