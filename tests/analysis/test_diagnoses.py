@@ -53,6 +53,11 @@ def test_without_os_calls_or_ranges_a_gap_is_unexplained():
     assert "--trace=cuda,nvtx,osrt" in finding.advice
 
 
+def test_the_probe_is_sent_to_its_own_preset_for_that():
+    (finding,) = loop(lambda *_: None, traced=["cuda", "nvtx"], tool="probe").findings
+    assert "--preset full" in finding.advice
+
+
 def test_without_its_launch_a_gap_is_unexplained():
     (finding,) = loop(lambda *_: None, launch={"call": None}).findings
     assert "not in the trace" in finding.summary

@@ -61,6 +61,8 @@ def _unexplained(case: Case) -> Iterator[Finding]:
         why = "the calls that launched the work are not in the trace"
     else:
         why = "without OS calls or NVTX ranges, computing cannot be told from waiting"
+    unsampled = case.host.trace.tool == "probe" and "thread_states" not in case.host.trace.traced
+    fuller = "--preset full" if unsampled else "nsys profile --trace=cuda,nvtx,osrt"
     yield case.note(
         "unexplained",
         None,
@@ -69,6 +71,6 @@ def _unexplained(case: Case) -> Iterator[Finding]:
             f"The GPU idles for {case.percent(loss.total_ns)} ({loss.describe_gaps()}) for no visible"
             f" reason: {why}."
         ),
-        advice="Capture again with `nsys profile --trace=cuda,nvtx,osrt`.",
+        advice=f"Capture again with `{fuller}`.",
         gaps=len(loss.gaps),
     )
