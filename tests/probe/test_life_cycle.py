@@ -262,6 +262,14 @@ def test_it_outlives_its_agent_and_finds_the_next(rig, program):
     good_trace(rig)
 
 
+def test_a_probe_that_leaves_a_stalled_agent_is_not_said_to_have_exited(rig, program):
+    recording = rig.begin("demo", LONG_S)
+    reach(program, RECORDING)
+    with rig.stalled():
+        until(lambda: program.do("launch", 200) or program.do("state") == DETACHED)
+    assert "still runs" in str(failure_of(recording))
+
+
 @pytest.mark.parametrize("ending", ["exit", "exec", "kill"])
 def test_a_program_that_ends_mid_capture(rig, program, ending):
     program.do("worker", 4)

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.waiting import until
@@ -48,6 +49,15 @@ class Rig:
         if self._thread.is_alive():
             self._loop.call_soon_threadsafe(self._stop.set)
             self._thread.join()
+
+    @contextmanager
+    def stalled(self):
+        over = threading.Event()
+        self._loop.call_soon_threadsafe(over.wait)
+        try:
+            yield
+        finally:
+            over.set()
 
     def environment(self, workload, **more):
         return os.environ | launch.environment(workload, [self.run_dir], {}) | more

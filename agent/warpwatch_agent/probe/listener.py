@@ -20,6 +20,7 @@ MAX_PEERS = 512
 MAX_PEERS_OF_ONE_USER = 256
 HELLO_PATIENCE_S = 5.0
 RETRY_S = 1.0
+_REDIAL_PATIENCE_S, _LOOK_S = 1.5, 0.05
 _NEVER_ATTACH = re.compile(rb"(\A|\0)WARPWATCH_NEVER_ATTACH=[^0\0]")
 
 
@@ -111,6 +112,16 @@ class Listener:
             await self._accept(path, changed)
         finally:
             os.close(folder)
+
+    async def dials_again(self, gone: Peer) -> bool:
+        """Whether its process has only hung up. It waits a moment, unless that has ended."""
+        for _ in range(round(_REDIAL_PATIENCE_S / _LOOK_S)):
+            if not Path(f"/proc/{gone.pid}").exists():
+                break
+            if any(peer.pid == gone.pid and peer is not gone for peer in self.peers):
+                return True
+            await asyncio.sleep(_LOOK_S)
+        return False
 
     async def _accept(self, path: str, changed: Callable[[], None]) -> None:
         server = await asyncio.start_unix_server(

@@ -25,6 +25,14 @@ def exited(who: str) -> CaptureFailure:
     )
 
 
+def hung_up(who: str) -> CaptureFailure:
+    return CaptureFailure(
+        "timeout",
+        f"{who} still runs, but its probe hung up, as it does if the agent stalls for 2 s."
+        " See whether the agent is short of CPU or waits for its disk, and capture again.",
+    )
+
+
 def explain(who: str, refusal: int, code: int) -> CaptureFailure:
     match refusal:
         case Refusal.NO_CUPTI:

@@ -58,7 +58,7 @@ class ProbeTool:
         samplers = [ThreadSampler(window.peer.pid) for window in windows if order.preset != "light"]
         try:
             async with _sampling(samplers, opened):
-                failures = await asyncio.gather(*(_failure_of(window, order.seconds) for window in windows))
+                failures = await asyncio.gather(*(self._failure_of(each, order.seconds) for each in windows))
         finally:
             order.window_closed()
         if all(failures):
@@ -77,6 +77,15 @@ class ProbeTool:
         return Recording(
             order.folder, _READER, warnings=tuple(dict.fromkeys(warnings)), survivors=_survivors(windows)
         )
+
+    async def _failure_of(self, window: Window, seconds: float) -> CaptureFailure | None:
+        try:
+            await window.record(seconds)
+        except CaptureFailure as failure:
+            if failure.cause == "target_exited" and await self._listener.dials_again(window.peer):
+                return refusals.hung_up(window.who)
+            return failure
+        return None
 
     def _windows(self, order: Order, opened: Callable[[], None]) -> list[Window]:
         wanted = (order.target.workload, order.target.uid)
@@ -102,14 +111,6 @@ def _obstacle(peers: list[Peer]) -> str:
     if all(peer.forbids_attaching for peer in peers):
         return str(refusals.explain("It", wire.Refusal.FORBIDDEN, 0))
     return ""
-
-
-async def _failure_of(window: Window, seconds: float) -> CaptureFailure | None:
-    try:
-        await window.record(seconds)
-    except CaptureFailure as failure:
-        return failure
-    return None
 
 
 @asynccontextmanager
@@ -144,7 +145,7 @@ async def _complete(window: Window, sampler: ThreadSampler | None) -> list[str]:
 
 def _warnings(window: Window, sampler: ThreadSampler | None) -> Iterator[str]:
     if window.detachment == wire.Detachment.RESIDENT:
-        yield f"The probe could not safely detach. {refusals.CUPTI_STAYS}"
+        yield f"The probe is set to stay attached, or could not safely detach. {refusals.CUPTI_STAYS}"
     if sampler and not window.peer.pid:
         yield "Thread states are missing. Run the agent in the host's PID namespace, to see the program."
     elif sampler and not sampler.sees_system_calls:
