@@ -88,6 +88,28 @@ def test_print_env_gives_exactly_what_run_adds(env):
     assert f"CUDA_INJECTION64_PATH={LIBRARY}" in printed
 
 
+@pytest.mark.skipif(not LIBRARY.exists(), reason="the probe is not built")
+def test_print_env_passes_on_what_is_set_for_the_probe(env):
+    chosen = {"WARPWATCH_NEVER_ATTACH": "1", "WARPWATCH_MAX_DETACHES": "0", "WARPWATCH_CUPTI_PATH": "/a:/b/c"}
+    done = warpwatch("run", "--print-env", env=env | chosen | {"WARPWATCH_TOKEN": "secret"})
+    assert {f"{name}={value}" for name, value in chosen.items()} < set(done.stdout.splitlines())
+    assert ("secret" in done.stdout, done.stderr) == (False, "")
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "words"),
+    [
+        ("WARPWATCH_NEVER_ATACH", "1", "Did you mean WARPWATCH_NEVER_ATTACH?"),
+        ("WARPWATCH_STAY_ATTACHED", "False", "counts as on"),
+        ("WARPWATCH_MAX_DETACHES", "-1", "no whole number"),
+        ("WARPWATCH_CUPTI_PATH", "/a:lib", "relative folder"),
+    ],
+)
+def test_a_slip_in_the_probes_variables_is_named_and_the_program_runs(env, variable, value, words):
+    done = warpwatch("run", "echo", "ran", env=env | {variable: value})
+    assert (done.returncode, done.stdout) == (0, "ran\n") and words in done.stderr
+
+
 def _python():
     return {name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
 

@@ -65,6 +65,13 @@ def test_a_library_for_another_machine_is_reported(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(not launch.LIBRARY.exists(), reason="installed without a compiler")
+def test_the_check_does_not_pass_a_folder_that_the_probe_would_not_use(monkeypatch):
+    monkeypatch.setenv("WARPWATCH_CUPTI_PATH", "lib")
+    with pytest.raises(WarpwatchError, match="relative folder"):
+        launch.check()
+
+
+@pytest.mark.skipif(not launch.LIBRARY.exists(), reason="installed without a compiler")
 class TestTheEnvironment:
     def test_it_names_the_library_the_sockets_and_the_workload(self):
         added = launch.environment("demo", [Path("/a"), Path("/b")], {})

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from warpwatch_agent.probe import variables
 from warpwatch_proto.errors import WarpwatchError
 
 LIBRARY = Path(__file__).absolute().with_name("libwarpwatch_probe.so")
@@ -37,6 +38,8 @@ def environment(
 def check() -> str:
     """A line on the probe's health. Each program picks its own CUPTI, so this can only say what is likely."""
     library = _usable_library()
+    if slips := " ".join(variables.slips(os.environ)):
+        raise WarpwatchError(slips)
     if cupti := _find_cupti():
         return f"{library}, with {cupti}"
     raise WarpwatchError(

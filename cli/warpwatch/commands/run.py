@@ -11,6 +11,7 @@ import click
 from warpwatch_agent.capture import presets
 from warpwatch_agent.capture.owner.launch import Wish, bare, prepare
 from warpwatch_agent.capture.owner.relay import run_under
+from warpwatch_agent.probe import variables
 from warpwatch_agent.workload import MAX_NAME_CHARS, command_name
 from warpwatch_proto.config import suggestion
 from warpwatch_proto.errors import InputError, WarpwatchError
@@ -47,6 +48,9 @@ def command(
     if preset == "range" and tool == "ncu":
         raise click.UsageError("ncu cannot switch range replay on and off. Make it a job of the policy.")
     wish = Wish(tool, command_name(argv) if argv else "", name, _preset(tool, preset), kernels, nvtx_range)
+    if tool == "probe":
+        for slip in variables.slips(os.environ):
+            _warn(slip)
     if print_env:
         _print_env(wish, argv)
         return
@@ -57,12 +61,17 @@ def command(
     try:
         launch = prepare(wish)
     except (WarpwatchError, OSError) as error:
-        click.echo(f"warpwatch: warning: it runs, but cannot be captured. {printable(str(error))}", err=True)
+        _warn(f"it runs, but cannot be captured. {error}")
         launch = bare(wish)
     environment = {**_first_environment(), **launch.variables}
     if launch.launcher:
         sys.exit(run_under(launch.launcher, argv, environment, Path(launch.pid_file)))
     _become(argv, environment)
+
+
+def _warn(message: str) -> None:
+    """`listing.warn` would make every start wait for rich to load."""
+    click.echo(f"warpwatch: warning: {printable(message)}", err=True)
 
 
 def _preset(tool: str, preset: str | None) -> str:
@@ -78,7 +87,7 @@ def _preset(tool: str, preset: str | None) -> str:
 def _print_env(wish: Wish, argv: tuple[str, ...]) -> None:
     if argv or wish.tool != "probe":
         raise click.UsageError("--print-env takes no command, and works only for the probe.")
-    for variable, value in prepare(wish).variables.items():
+    for variable, value in {**prepare(wish).variables, **variables.chosen(os.environ)}.items():
         click.echo(f"{variable}={shlex.quote(value)}")
 
 
