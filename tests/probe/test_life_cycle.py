@@ -286,6 +286,15 @@ def test_a_program_that_ends_mid_capture(rig, program, ending):
     until(lambda: not rig.targets())
 
 
+def test_the_agent_is_not_blamed_for_an_exec_into_another_cuda_program(rig, program):
+    recording = rig.begin("demo", LONG_S)
+    reach(program, RECORDING)
+    program.process.stdin.write("become-another 1\n")
+    assert failure_of(recording).cause == "target_exited"
+    program.do("worker")
+    good_trace(rig)
+
+
 def test_a_forked_child_takes_nothing_along(rig, program):
     program.do("worker", 2)
     trace = trace_of_burst(rig, program, "fork", 5)

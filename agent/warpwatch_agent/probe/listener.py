@@ -114,12 +114,13 @@ class Listener:
             os.close(folder)
 
     async def dials_again(self, gone: Peer) -> bool:
-        """Whether its process has only hung up. It waits a moment, unless that has ended."""
+        """Whether its program has only hung up. It waits a moment, unless the process has ended."""
         for _ in range(round(_REDIAL_PATIENCE_S / _LOOK_S)):
             if not Path(f"/proc/{gone.pid}").exists():
                 break
-            if any(peer.pid == gone.pid and peer is not gone for peer in self.peers):
-                return True
+            for peer in self.peers:
+                if peer.pid == gone.pid and peer is not gone:
+                    return peer.command == gone.command  # An exec keeps the pid.
             await asyncio.sleep(_LOOK_S)
         return False
 

@@ -28,8 +28,8 @@ def exited(who: str) -> CaptureFailure:
 def hung_up(who: str) -> CaptureFailure:
     return CaptureFailure(
         "timeout",
-        f"{who} still runs, but its probe hung up, as it does if the agent stalls for 2 s."
-        " See whether the agent is short of CPU or waits for its disk, and capture again.",
+        f"{who} still runs, but its probe hung up, as it does if the agent stalls for 2 s or the program"
+        " restarts itself. See whether the agent is short of CPU or waits for its disk, and capture again.",
     )
 
 

@@ -174,6 +174,8 @@ static int obey(const char *command) {
         return fork_child();
     if (IS("exec"))
         return execlp("cat", "cat", NULL);
+    if (IS("become-another"))
+        return execl("/proc/self/exe", "another", NULL);
     if (IS("reuse"))
         return reuse_descriptors();
     if (IS("touched"))
