@@ -192,12 +192,12 @@ class TestOnAGpuThatNeverPauses:
     @pytest.mark.parametrize("automatic", [True, False])
     def test_a_persistent_kernel_is_spared(self, host, workers, automatic):
         with self.running(host, workers, "sporadic", "persistent"):
-            report = host.desk.capture(0.2, automatic=automatic)
+            report = host.desk.capture(0.2, tool="probe", automatic=automatic)
         assert report.cause == "may_deadlock" and "has not ended" in report.message
 
     def test_a_schedule_captures_work_that_ends(self, host, workers):
         with self.running(host, workers, "heavy", "heavy", "replay"):
-            assert host.desk.result(host.desk.capture(0.2, automatic=True))
+            assert host.desk.result(host.desk.capture(0.2, tool="probe", automatic=True))
 
 
 @pytest.mark.parametrize("torch", [False, True])
