@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING
 
-from warpwatch_agent.enrolment import enrol
+from warpwatch_agent.enrolment import enrol, read_token
 from warpwatch_agent.feed import Feed, FeedListener
 from warpwatch_agent.heartbeat import ClonedError, Heartbeat
 from warpwatch_agent.identity import Identity, disown, this_machine
@@ -90,8 +90,9 @@ class _Agent:
     async def _deliver(self) -> None:
         settings, identity = self._settings, self._credentials
         if isinstance(identity, JoinToken):
+            host = settings.name or socket.gethostname()
             identity = await enrol(
-                settings.collector, identity, settings.name or socket.gethostname(), settings.state
+                settings.collector, identity, host, settings.state, settings.node_token_file
             )
         log.info("Reporting to %s as %s.", settings.collector, identity.host)
         link = self._link = Link(settings.collector, identity)
@@ -147,6 +148,8 @@ def _credentials(settings: AgentSettings) -> Identity | JoinToken:
                 f"{settings.name!r}. Drop --name, or give it another --state."
             )
         return identity
+    if settings.join_file:
+        return JoinToken.parse(read_token(settings.join_file))
     if not settings.join:
         raise InputError(
             "This agent is not enrolled. Give it --join with a token from `warpwatch token --role agent`."

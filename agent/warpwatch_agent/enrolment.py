@@ -19,19 +19,24 @@ from warpwatch_proto.join_token import JoinToken, pem
 from warpwatch_proto.v1 import agent_pb2, agent_pb2_grpc
 from warpwatch_runtime.address import Address, addresses
 from warpwatch_runtime.durable import write_durably
-from warpwatch_runtime.errors import WarpwatchError
+from warpwatch_runtime.errors import InputError, WarpwatchError
 
 log = logging.getLogger(__name__)
 
 _TIMEOUT_S = 10
+_MAX_TOKEN_CHARS = 16_384
 _FINAL = (*REFUSALS, grpc.StatusCode.ALREADY_EXISTS, grpc.StatusCode.INVALID_ARGUMENT)
 
 
-async def enrol(collectors: str, token: JoinToken, host: str, state: Path) -> Identity:
+async def enrol(
+    collectors: str, token: JoinToken, host: str, state: Path, node_token_file: Path | None = None
+) -> Identity:
     """Wait for the collector as long as it takes. A refusal is final."""
     request = agent_pb2.EnrolRequest(host=host, claim=_claim(state))
     backoff, said = Backoff(), set()
     for collector in cycle(addresses(collectors)):
+        if node_token_file:  # The kubelet replaces the token before it expires.
+            request.node_token = read_token(node_token_file)
         try:
             identity = await _ask(collector, token, request)
             break
@@ -52,6 +57,14 @@ async def enrol(collectors: str, token: JoinToken, host: str, state: Path) -> Id
     identity.save(state)
     log.info("Enrolled with %s as %s.", collector, host)
     return identity
+
+
+def read_token(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_MAX_TOKEN_CHARS).strip()
+    except OSError as error:
+        raise InputError(f"Cannot read the token in {path}: {error.strerror}.") from error
 
 
 async def _ask(collector: str, token: JoinToken, request: agent_pb2.EnrolRequest) -> Identity:

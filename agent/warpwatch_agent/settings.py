@@ -12,6 +12,8 @@ from warpwatch_runtime.durable import default_folder
 class AgentSettings:
     collector: str = "127.0.0.1:7470"  # or several, with commas
     join: str | None = field(default=None, repr=False)
+    join_file: Path | None = None  # in place of `join`
+    node_token_file: Path | None = None  # from Kubernetes; it lets a new machine take an old one's name
     state: Path = field(default_factory=lambda: default_folder("agent"))
     name: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
@@ -25,6 +27,8 @@ class AgentSettings:
     def __post_init__(self) -> None:
         object.__setattr__(self, "state", self.state.absolute())  # remote operators see it in remedies
         addresses(self.collector)
+        if self.join and self.join_file:
+            raise ValueError("give join or join_file, but not both.")
         if self.metrics is not None:
             Address.parse(self.metrics)
         check_labels(self.labels)

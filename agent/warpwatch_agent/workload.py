@@ -28,9 +28,6 @@ _LAUNCHER_UNIT = re.compile(
     r"(user|sshd?|crond?|atd|(serial-)?getty|rc-local|docker|containerd|kubelet|k3s(-agent)?|slurmd"
     r"|supervisord?|[gx]dm3?|lightdm|gnome-terminal-server|run-[pru][0-9a-f]+(-i\d+)?)(@.*)?\.service"
 )
-# Kubernetes makes its random suffixes without vowels.
-_RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
-_POD_SUFFIX = re.compile(rf"((-{_RANDOM}{{6,10}}|-\d+)?-{_RANDOM}{{5}}|-\d+)$")
 # Flags may be run together, and end in one that takes a value.
 _PYTHON_OPTIONS = re.compile(rb"-[^cmWX]*([cmWX]?)(.*)", re.DOTALL)
 _PYTHON = re.compile(r"python[\d.]*t?")
@@ -94,7 +91,7 @@ def _given_name(folder: Path) -> str:
 def _placed_name(container: Container, job: str, unit: str) -> str:
     """The name of what runs the process, without the parts that differ between replicas."""
     if container.pod:
-        return f"{container.namespace}/{_POD_SUFFIX.sub('', container.pod)}"
+        return container.pod_workload
     if job:
         return f"slurm/{job}"
     if container.service:

@@ -292,3 +292,10 @@ def test_mig_may_be_laid_out_anew_and_switched_off(rig):
     reading = rig.at(90)
     assert len(samples_of(reading, GPU)) == 1 and "util_pct" in gpu_values(reading)
     assert len(rig.nvml.held) == held
+
+
+def test_a_gpu_in_mig_mode_whose_instances_are_hidden_is_a_problem(rig):
+    rig.gpu.enable_mig()
+    assert "NVIDIA_MIG_MONITOR_DEVICES" in rig.at(0).problems[0]
+    rig.gpu.enable_mig(mig_instance(7))
+    assert not rig.at(30).problems

@@ -10,6 +10,7 @@ _LONGEST_WAIT_S = 2
 def open_sources(interval_s: float, root: Path = Path("/")) -> list[Source]:
     """The sources that suit this host. Opening never fails: a source reports its trouble when read."""
     # Imported here, so that a host loads only the code for its own kind of GPU, and a replay none.
+    from warpwatch_agent.kubernetes.pods import node_pods
     from warpwatch_agent.sources.host import HostSource
     from warpwatch_agent.sources.jetson.board import is_jetson
 
@@ -17,8 +18,8 @@ def open_sources(interval_s: float, root: Path = Path("/")) -> list[Source]:
     if is_jetson(root):
         from warpwatch_agent.sources.jetson.source import JetsonSource
 
-        return [JetsonSource(interval_s, wait_s, root), HostSource(root)]
+        return [JetsonSource(interval_s, wait_s, root), HostSource(root), node_pods(root)]
 
     from warpwatch_agent.sources.nvml.source import NvmlSource
 
-    return [NvmlSource(wait_s, root), HostSource(root)]
+    return [NvmlSource(wait_s, root), HostSource(root), node_pods(root)]

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from warpwatch_agent.kubernetes.pods import node_pods
 from warpwatch_agent.sources.sensor import Timer, Values
-from warpwatch_agent.workload import describe
+from warpwatch_agent.workload import MAX_NAME_CHARS, describe
 from warpwatch_proto.catalog import PROCESS
 from warpwatch_proto.samples import Sample, Subject
 
@@ -23,14 +24,20 @@ class ProcessTable:
         self._gpu, self._root = gpu, root
         self._subjects: dict[int, Subject] = {}
         self._stale = Timer(_DESCRIBE_AGAIN_S)
+        self._pods, self._pods_revision = node_pods(root), 0
         self.workload = ""
 
     def update(self, memory_mib: Mapping[int, float | None], now_s: float) -> None:
-        """Take the pids that are on the GPU now. The one that holds most memory names its workload."""
-        kept = {} if self._stale.due(now_s) else self._subjects
+        """Take the pids that are on the GPU now.
+
+        The one that holds most memory names the GPU's workload. With none, the pod that holds the GPU does.
+        """
+        before, self._pods_revision = self._pods_revision, self._pods.revision
+        kept = {} if self._stale.due(now_s) or before != self._pods_revision else self._subjects
         self._subjects = {pid: kept.get(pid) or self._describe(pid) for pid in memory_mib}
         main = max(memory_mib, key=lambda pid: (memory_mib[pid] or 0, -pid), default=None)
-        self.workload = "" if main is None else self._subjects[main].workload
+        running = "" if main is None else self._subjects[main].workload
+        self.workload = running or self._pods.holder(self._gpu)[:MAX_NAME_CHARS]
 
     def sample(self, pid: int, time_ms: int, values: Values) -> Sample:
         return Sample(PROCESS, self._subjects[pid], time_ms, values)

@@ -24,19 +24,23 @@ class EnrolRequest(_message.Message):
 
     HOST_FIELD_NUMBER: _builtins.int
     CLAIM_FIELD_NUMBER: _builtins.int
+    NODE_TOKEN_FIELD_NUMBER: _builtins.int
     host: _builtins.str
     """The name that the host wants."""
     claim: _builtins.bytes
     """Random and kept by the agent, so that it alone can repeat an enrolment whose answer it missed."""
+    node_token: _builtins.str
+    """From Kubernetes, to prove that the agent runs on the node named `host`. It then needs no claim to the name."""
     def __init__(
         self,
         *,
         host: _builtins.str = ...,
         claim: _builtins.bytes = ...,
+        node_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "host", b"host"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "host", b"host", "node_token", b"node_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

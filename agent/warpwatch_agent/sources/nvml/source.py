@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +18,10 @@ from warpwatch_proto.samples import Event, Sample, Subject
 RETRY_S = 10
 # The agent's own open handle would block the reset.
 _RESET_REMEDY = "Stop its programs and the agent and run `nvidia-smi --gpu-reset`, or reboot."
+_MIG_REMEDY = (
+    "If it has some and the agent is in a container, give that SYS_ADMIN and NVIDIA_MIG_MONITOR_DEVICES=all, "
+    "as the chart's agent.mig does."
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class GpuMonitor:
     def __init__(self, index: int, open_gpu: Callable[[int], GpuReader], clock: Clock) -> None:
         self.subject = Subject(gpu=index)
         self.failure = ""  # why the GPU counts as lost
-        self._reset_required = False  # as of the last sample, so that a slow read does not clear the problem
+        self._problems: list[str] = []  # as of the last sample, so that a slow read does not clear them
         self._open_gpu, self._clock = open_gpu, clock
         self._worker: Worker[_ReadResult | None] = Worker(f"nvml-gpu{index}")
         self._gpu: GpuReader | None = None  # only the worker touches it
@@ -74,9 +78,8 @@ class GpuMonitor:
         self.failure = result.failure
         if not self.failure:
             if result.samples:
-                self._reset_required = bool(result.samples[0].values["reset_required"])
-            problems = [f"GPU {index} needs a reset. {_RESET_REMEDY}"] if self._reset_required else []
-            return Reading(result.samples, events, problems)
+                self._problems = _problems_of(index, result.samples[0].values)
+            return Reading(result.samples, events, self._problems)
         values: Values = {"gpu_lost": 1, "xid": xid.most_important(xids)}
         remedy = "Look for an Xid in `dmesg`, then reset the GPU or reboot."
         if result.reset_required:
@@ -126,6 +129,13 @@ class GpuMonitor:
         gpu, self._gpu = self._gpu, None
         if gpu:
             gpu.close()
+
+
+def _problems_of(index: int, values: Mapping[str, float | None]) -> list[str]:
+    problems = [f"GPU {index} needs a reset. {_RESET_REMEDY}"] if values["reset_required"] else []
+    if values.get("mig_instances") == 0:
+        problems.append(f"GPU {index} is in MIG mode, and shows no instance. {_MIG_REMEDY}")
+    return problems
 
 
 class NvmlSource:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from warpwatch_runtime.pod_names import guess_owner
+
 _HOST_LABELS = (
     "exported_hostname",
     "hostname",
@@ -26,9 +28,6 @@ _CONTAINER_ID = re.compile(r"[0-9a-f]{12}")
 _PORT = re.compile(r"(?<!:):\d+$")
 _INDEX = re.compile(r"(?:nvidia)?(\d{1,4})(?:\.0)?", re.ASCII)
 _PAIR = re.compile(r'"?([\w.]+)"?\s*[=:]\s*"((?:[^"\\]|\\.)*)"')
-# The agent's rule, so that a workload has one name in imported and in live samples. A test compares them.
-_RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
-_POD_SUFFIX = re.compile(rf"((-{_RANDOM}{{6,10}}|-\d+)?-{_RANDOM}{{5}}|-\d+)$")
 _MAX_WORKLOAD_CHARS = 128
 
 
@@ -80,5 +79,5 @@ def _workload(labels: Mapping[str, str]) -> str:
     """Prometheus's `job` is the scrape job, and on a free GPU `pod` may be the exporter's own."""
     pod = _first(labels, _POD_LABELS)
     if pod and not _EXPORTER_POD.search(pod):
-        return f"{_first(labels, _NAMESPACE_LABELS)}/{_POD_SUFFIX.sub('', pod)}".removeprefix("/")
+        return f"{_first(labels, _NAMESPACE_LABELS)}/{guess_owner(pod)}".removeprefix("/")
     return f"slurm/{labels['hpc_job'].removesuffix('.0')}" if "hpc_job" in labels else ""

@@ -1,0 +1,1 @@
+"""What the agent learns from Kubernetes: who owns a pod, and which pod holds a GPU."""

@@ -1,0 +1,1 @@
+"""The messages that the agent exchanges with a Kubernetes node's kubelet."""
