@@ -1,26 +1,36 @@
-# From the checkout's root:
+# From the checkout's root, with docker, podman or buildah:
 #   docker build -f deploy/Dockerfile --target agent -t warpwatch-agent .
 #   docker build -f deploy/Dockerfile --target collector -t warpwatch-collector .
 
-FROM python:3.12-bookworm AS build
-COPY . /source
-RUN pip install --no-cache-dir build && python -m build --outdir /dist /source
+# It needs Python 3.10 or later with venv, and apt or a C compiler.
+ARG BASE=python:3.12-slim-bookworm
 
-FROM python:3.12-slim-bookworm AS base
+FROM ${BASE} AS base
+RUN python3 -m venv /opt/warpwatch
+ENV PATH=/opt/warpwatch/bin:$PATH
 ENTRYPOINT ["warpwatch"]
 
-# As root, to name and capture other users' processes. NVIDIA's container runtime brings the driver.
-# Run it with --pid=host, and with the capabilities that daemonset.yaml lists.
+FROM base AS build
+RUN command -v cc || (apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev)
+COPY . /source
+# The probe is optional for pip, so its absence would go unnoticed.
+RUN pip install --no-cache-dir build && python -m build --outdir /dist /source \
+    && python -m zipfile --list /dist/*.whl | grep libwarpwatch_probe.so \
+    && cp /source/constraints.txt /dist
+
+# As root, to name and capture other users' processes. NVIDIA's container toolkit brings the driver.
+# Run it with --pid=host, and with the capabilities in the chart's values.yaml.
 FROM base AS agent
-RUN --mount=from=build,source=/dist,target=/dist \
-    pip install --no-cache-dir --compile "$(echo /dist/*.whl)[cuda]" \
-    && python -m compileall -q -x 'site-packages|/tests?/' /usr/local/lib/python3.12
+# Python's own images hold no bytecode, and the agent's root is read-only.
+RUN --mount=type=bind,from=build,source=/dist,target=/dist \
+    pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[cuda]" \
+    && python -m compileall -q -x 'site-packages|/tests?/' "$(python -c 'import os; print(os.path.dirname(os.__file__))')"
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 CMD ["agent"]
 
 FROM base AS collector
-RUN --mount=from=build,source=/dist,target=/dist \
-    pip install --no-cache-dir --compile "$(echo /dist/*.whl)[collector]" \
+RUN --mount=type=bind,from=build,source=/dist,target=/dist \
+    pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[collector]" \
     && useradd --uid 7470 --user-group --home-dir /data warpwatch \
     && install -d -m 700 -o warpwatch -g warpwatch /data /data/install \
     && install -m 644 /dist/*.tar.gz /data/install

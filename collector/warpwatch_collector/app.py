@@ -19,6 +19,7 @@ from warpwatch_collector.api.sharing import SharedApi
 from warpwatch_collector.audit import Audit
 from warpwatch_collector.auth.authority import Authority
 from warpwatch_collector.auth.enrolments import Enrolments
+from warpwatch_collector.auth.kubernetes_secrets import TokenSecret, share_ca
 from warpwatch_collector.auth.sessions import Sessions
 from warpwatch_collector.auth.tokens import Tokens
 from warpwatch_collector.cluster.election import Election
@@ -135,8 +136,10 @@ class Parts(FollowerParts):
         settings, samples, captures = self.settings, self.samples, self.captures
         history = timedelta(days=settings.captures.history_days)
         trusted_now = self.clock.now
+        secrets = TokenSecret.named_in(settings.kubernetes, self.tokens)
         return [
             *super().jobs(),
+            *(Job(f"filling the Secret {secret.name}", 10, secret.refill) for secret in secrets),
             Job("minute rollups", 1, paced(lambda: samples.roll_up_minutes(sparing=True), minute_rest_s)),
             Job("hour rollups", 1, paced(samples.roll_up_hours, hour_rest_s)),
             Job("capture schedules", 1, lambda: captures.schedules.run_due(now())),
@@ -279,6 +282,8 @@ async def running(settings: CollectorSettings, demo: bool = False) -> AsyncItera
     async with AsyncExitStack() as stack:
         stack.enter_context(sole_owner(settings.data, "collector", "--data"))
         check_not_restoring(settings.data)
+        if settings.kubernetes.ca_secret:
+            share_ca(settings.kubernetes.ca_secret, settings.data)
         Authority(settings.data)  # A store with no CA beside it is refused, so the CA comes first.
         http_socket = stack.enter_context(listen(settings.http, "--http"))
         http = Address(Address.parse(settings.http).host, http_socket.getsockname()[1])

@@ -137,6 +137,21 @@ def _is_one_word(text: str) -> bool:
 
 
 @dataclass(frozen=True)
+class KubernetesSettings:
+    """The names of objects in the collector's namespace. The Helm chart sets them."""
+
+    join_secret: str = ""
+    metrics_secret: str = ""
+    ca_secret: str = ""
+    agent_account: str = ""
+
+    def __post_init__(self) -> None:
+        for key, name in vars(self).items():
+            if not re.fullmatch(r"[a-z0-9.-]{0,253}", name):
+                raise ValueError(f"{key} must be a Kubernetes name: small letters, digits, dots and hyphens.")
+
+
+@dataclass(frozen=True)
 class CollectorSettings:
     data: Path = field(default_factory=lambda: default_folder("collector"))
     grpc: str = "127.0.0.1:7470"
@@ -157,6 +172,7 @@ class CollectorSettings:
     captures: CaptureSettings = field(default_factory=CaptureSettings)
     detectors: Thresholds = field(default_factory=Thresholds)
     incidents: IncidentSettings = field(default_factory=IncidentSettings)
+    kubernetes: KubernetesSettings = field(default_factory=KubernetesSettings)
     prices: Prices = field(default_factory=Prices)
     receivers: dict[str, Receiver] = field(default_factory=dict)
 

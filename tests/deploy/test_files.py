@@ -7,16 +7,12 @@ import shutil
 import subprocess
 import sys
 
-import click
 import pytest
 
 from tests.support.paths import ROOT
 from tests.support.unit_rights import as_the_service
 from tests.support.watched_program import bare_program, functions
 from warpwatch import settings
-from warpwatch.commands import agent
-from warpwatch_agent.capture.policy import read_policy
-from warpwatch_agent.capture.rundir import SYSTEM_RUN_DIR
 from warpwatch_agent.settings import AgentSettings
 from warpwatch_analysis.profiles.trace import archive
 from warpwatch_collector.settings import CollectorSettings
@@ -93,49 +89,6 @@ def test_compose_fits_the_collector_and_grafanas_files(monkeypatch):
     text = "".join(path.read_text() for path in provisioning.rglob("*.yaml"))
     assert set(re.findall(r"\$\{?(\w+)", text)) <= services["grafana"]["environment"].keys()
     assert re.search(r"path: (\S+)", text)[1] in [each["target"] for each in binds]
-
-
-@pytest.fixture
-def manifests():
-    yaml = pytest.importorskip("yaml")
-    return {each["kind"]: each for each in yaml.safe_load_all((DEPLOY / "daemonset.yaml").read_text())}
-
-
-def test_the_manifests_fit_the_kubernetes_schema(manifests):
-    validator = pytest.importorskip("kubernetes_validate")
-    for manifest in manifests.values():
-        validator.validate(manifest, "1.32", strict=True)
-    manifests["DaemonSet"]["spec"]["template"]["spec"]["hostPid"] = True
-    with pytest.raises(validator.ValidationError):
-        validator.validate(manifests["DaemonSet"], "1.32", strict=True)
-
-
-def test_the_pod_has_the_units_rights_and_a_sound_policy(manifests, tmp_path):
-    (container,) = manifests["DaemonSet"]["spec"]["template"]["spec"]["containers"]
-    granted = re.search(r"(?m)^CapabilityBoundingSet=(.*)", (DEPLOY / "warpwatch-agent.service").read_text())[
-        1
-    ]
-    assert [f"CAP_{name}" for name in container["securityContext"]["capabilities"]["add"]] == granted.split()
-    (tmp_path / "policy.toml").write_text(manifests["ConfigMap"]["data"]["policy.toml"])
-    assert "probe" in read_policy(tmp_path / "policy.toml").tools
-
-
-def test_the_pod_holds_together_and_the_agent_takes_its_arguments(manifests):
-    """What the API server and the kubelet check beyond the schema."""
-    daemons = manifests["DaemonSet"]["spec"]
-    assert daemons["selector"]["matchLabels"].items() <= daemons["template"]["metadata"]["labels"].items()
-    (container,) = daemons["template"]["spec"]["containers"]
-    volumes = {volume["name"]: volume for volume in daemons["template"]["spec"]["volumes"]}
-    mounted = {mount["mountPath"]: volumes.pop(mount["name"]) for mount in container["volumeMounts"]}
-    assert not volumes
-
-    verb, *words = container["args"]
-    given, rest, _ = agent.command.make_parser(click.Context(agent.command)).parse_args(words)
-    assert (verb, rest) == ("agent", [])
-    (policy_folder, policy), config = os.path.split(given["policy"]), given["config"]
-    assert mounted[policy_folder]["configMap"]["name"] == manifests["ConfigMap"]["metadata"]["name"]
-    assert policy in manifests["ConfigMap"]["data"] and "secret" in mounted[os.path.dirname(config)]
-    assert mounted[str(SYSTEM_RUN_DIR)]["hostPath"]["path"] == str(SYSTEM_RUN_DIR)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can choose capabilities")
