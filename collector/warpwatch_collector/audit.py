@@ -10,6 +10,7 @@ from typing import Protocol
 import pyarrow as pa
 from pydantic import BaseModel, Field
 
+from warpwatch_collector.auth.people import ID_PREFIX, Person, is_person
 from warpwatch_collector.store.database import TIME, Database, literal
 from warpwatch_collector.store.retention_clock import drop_old_months
 from warpwatch_collector.store.schema import AUDIT
@@ -114,6 +115,7 @@ class Audit:
             )
 
 
-def who(caller: Token) -> str:
-    """The caller's name in the audit log. It includes the token's id, since two tokens may share a name."""
-    return f"{caller.name} (token {caller.id[:8]})"
+def who(caller: Token | Person) -> str:
+    """The caller's name in the audit log. It includes an id, since two tokens or people may share a name."""
+    kind = "sso" if is_person(caller) else "token"
+    return f"{caller.name} ({kind} {caller.id.removeprefix(ID_PREFIX)[:8]})"

@@ -1,8 +1,10 @@
 """The `[collector]` table of the configuration, and the tables inside it."""
 
+import ipaddress
 import re
 import socket
 from dataclasses import dataclass, field, fields
+from datetime import timedelta
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
@@ -12,8 +14,10 @@ from warpwatch_analysis.telemetry.detectors import Kind, Severity
 from warpwatch_proto.api.incidents import Incident
 from warpwatch_runtime.address import Address, addresses
 from warpwatch_runtime.durable import default_folder
+from warpwatch_runtime.errors import InputError
 
 MIB = 2**20
+MAX_SECRET_CHARS = 4096
 Format = Literal["webhook", "slack", "alertmanager"]
 
 
@@ -119,6 +123,68 @@ class Receiver:
         )
 
 
+@dataclass(frozen=True)
+class OidcSettings:
+    """Single sign-on. `issuer` and `client_id` are needed, but variables may add them to a file's table."""
+
+    issuer: str = ""
+    client_id: str = ""
+    client_secret: str = field(default="", repr=False)
+    client_secret_file: Path | None = None
+    ca_file: Path | None = None  # trusted for the provider, besides the system's CAs
+    scopes: tuple[str, ...] = ("openid", "profile", "email")
+    groups_claim: str = "groups"
+    # The groups that have each role.
+    admins: tuple[str, ...] = ()
+    operators: tuple[str, ...] = ()
+    viewers: tuple[str, ...] = ()
+    session_hours: float = 8
+
+    def __post_init__(self) -> None:
+        if self.issuer and (not is_private_channel(self.issuer) or re.search(r"[?#]|//[^/]*@", self.issuer)):
+            raise ValueError("issuer must be like https://login.example.com. Only loopback may use http.")
+        if "/.well-known/" in self.issuer:
+            raise ValueError("issuer must end before /.well-known/.")
+        if self.client_secret and self.client_secret_file:
+            raise ValueError("give client_secret or client_secret_file, but not both.")
+        if self.client_id and not _is_one_word(self.client_id):
+            raise ValueError("client_id holds a space, a line break or another stray character.")
+        for name in (self.groups_claim, *self.admins, *self.operators, *self.viewers):
+            if not name or name != name.strip():
+                raise ValueError(f"the name {name!r} is empty, or starts or ends with a space.")
+        if not 0.01 <= self.session_hours <= 336:
+            raise ValueError("session_hours must be from 0.01 to 336, which is 14 days.")
+
+    @property
+    def session_life(self) -> timedelta:
+        return timedelta(hours=self.session_hours)
+
+    def secret(self) -> str:
+        """Empty for a public client, which has none."""
+        if not (path := self.client_secret_file):
+            return self.client_secret.strip()
+        where = f"collector.oidc.client_secret_file, {path}"
+        try:
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                secret = file.read(MAX_SECRET_CHARS + 1).strip()
+        except OSError as error:
+            raise InputError(f"Cannot read {where}: {error.strerror}.") from error
+        if not (0 < len(secret) <= MAX_SECRET_CHARS and secret.isascii() and secret.isprintable()):
+            raise InputError(f"{where}, must hold only the secret, on one line, in ASCII or UTF-8.")
+        return secret
+
+
+def is_private_channel(url: str) -> bool:
+    """Whether nobody on the network can read or change what is sent to `url`."""
+    if not _is_web_address(url):
+        return False
+    parts = urlsplit(url)
+    try:
+        return parts.scheme == "https" or ipaddress.ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        return parts.hostname == "localhost"
+
+
 def _is_web_address(url: str) -> bool:
     try:
         parts = urlsplit(url)
@@ -175,6 +241,7 @@ class CollectorSettings:
     kubernetes: KubernetesSettings = field(default_factory=KubernetesSettings)
     prices: Prices = field(default_factory=Prices)
     receivers: dict[str, Receiver] = field(default_factory=dict)
+    oidc: OidcSettings | None = None
 
     @property
     def shared(self) -> bool:

@@ -94,3 +94,14 @@ def test_files_are_confined_cached_and_only_the_dashboards(collector):
     assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
     assert httpx.get(collector.url, headers={"If-None-Match": answer.headers["etag"]}).status_code == 304
     assert httpx.get(f"{collector.url}/static/..%2Fassets.py").status_code == 404
+
+
+def test_single_sign_on_is_off_until_it_is_set_up(http):
+    assert http.get("/session").json()["sso_url"] is None
+    for route in ("/session/oidc", "/session/oidc/callback?code=c&state=s"):
+        assert "is not set up" in http.get(route).text
+
+
+def test_a_page_whose_cookie_has_expired_is_not_told_to_make_a_token(http):
+    assert "session has ended" in http.get("/hosts", headers=PAGE).text
+    assert "warpwatch token --data DIR" in http.get("/hosts").text

@@ -3,16 +3,19 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from datetime import timedelta
 from typing import Annotated
 
-from fastapi import Depends, HTTPException, Request, params
+from fastapi import Depends, HTTPException, Request, Response, params
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from warpwatch_collector.api.parts import TheAudit, TheTokens
-from warpwatch_collector.api.same_origin import require_same_origin
+from warpwatch_collector.api.same_origin import PAGE_HEADER, require_same_origin
 from warpwatch_collector.audit import who
-from warpwatch_collector.auth.sessions import Sessions
+from warpwatch_collector.auth.people import is_person
+from warpwatch_collector.auth.sessions import SESSION_ENDED, Sessions
 from warpwatch_collector.auth.tokens import RANKS, BadTokenError, Role
+from warpwatch_collector.settings import CollectorSettings
 from warpwatch_proto.api.fleet import Token
 from warpwatch_proto.limits import wire_text
 
@@ -24,9 +27,30 @@ def cookie_name(request: Request) -> str:
     return f"warpwatch_{request.app.state.authority.secret('cookie name').hex()[:8]}"
 
 
+def is_https(settings: CollectorSettings) -> bool:
+    return bool(settings.tls_certificate) or (settings.public_url or "").startswith("https:")
+
+
+def set_session_cookie(request: Request, response: Response, secret: str, life: timedelta) -> None:
+    response.set_cookie(
+        cookie_name(request),
+        secret,
+        int(life.total_seconds()),
+        path="/api/v1",
+        secure=is_https(request.app.state.settings),
+        httponly=True,
+        samesite="strict",
+    )
+
+
 def session_caller(request: Request) -> Token:
     if (secret := request.cookies.get(cookie_name(request))) is None:
-        raise BadTokenError("A token is needed. Make one with `warpwatch token --role viewer`.")
+        if PAGE_HEADER in request.headers:  # The browser dropped the cookie when the session expired.
+            raise BadTokenError(SESSION_ENDED)
+        raise BadTokenError(
+            "A token is needed. Ask an admin for one, or make one on the collector's machine "
+            "with `warpwatch token --data DIR --role ROLE`."
+        )
     require_same_origin(request, request.app.state.settings)
     sessions: Sessions = request.app.state.sessions
     return sessions.verify(secret)
@@ -36,7 +60,8 @@ async def require_role(request: Request, caller: Token, role: Role) -> None:
     """Refuse a caller below `role`, and say so in the audit log."""
     if RANKS[caller.role] >= RANKS[role]:
         return
-    why = f"This needs the {role} role, and the token has the {caller.role} role."
+    holder = "you have" if is_person(caller) else "the token has"
+    why = f"This needs the {role} role, and {holder} the {caller.role} role."
     audit, path = request.app.state.audit, request.scope["path"]
     capture = request.path_params.get("id", "") if "/captures/" in path else ""
     detail = f"{request.method} {path[:200]}: {why}"

@@ -14,14 +14,7 @@ PAGE_HEADER = "X-Warpwatch-Page"
 
 
 def require_same_origin(request: Request, settings: CollectorSettings) -> None:
-    host = request.headers.get("host", "")
-    if not _is_ours(host, settings):
-        raise HTTPException(
-            403,
-            f"{host[:100]!r} is not a known name of this collector. "
-            "Set public_url in its [collector] settings to the address that browsers use.",
-        )
-    ours = {_origin(f"{request.scope['scheme']}://{host}"), _origin(settings.public_url or "")}
+    ours = {_origin(_requested_url(request, settings)), _origin(settings.public_url or "")}
     origin = request.headers.get("origin")
     if (
         (origin is not None and _origin(origin) not in ours - {None})
@@ -33,6 +26,22 @@ def require_same_origin(request: Request, settings: CollectorSettings) -> None:
             "The request did not come from the dashboard's own pages. "
             "Scripts use a bearer token; behind a proxy, set public_url.",
         )
+
+
+def own_url(request: Request, settings: CollectorSettings) -> str:
+    """The collector's address as browsers know it, with no slash at the end."""
+    return (settings.public_url or _requested_url(request, settings)).rstrip("/")
+
+
+def _requested_url(request: Request, settings: CollectorSettings) -> str:
+    host = request.headers.get("host", "")
+    if not _is_ours(host, settings):
+        raise HTTPException(
+            403,
+            f"{host[:100]!r} is not a known name of this collector. "
+            "Set public_url in its [collector] settings to the address that browsers use.",
+        )
+    return f"{request.scope['scheme']}://{host}"
 
 
 def _is_ours(host: str, settings: CollectorSettings) -> bool:

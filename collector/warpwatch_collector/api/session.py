@@ -1,17 +1,23 @@
 """Signing a browser in and out."""
 
+from contextlib import suppress
+from datetime import timedelta
+
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from warpwatch_collector.api.access import cookie_name, session_caller
-from warpwatch_collector.api.parts import IsDemo, TheSessions, TheSettings, TheTokens
+from warpwatch_collector.api import single_sign_on
+from warpwatch_collector.api.access import cookie_name, session_caller, set_session_cookie
+from warpwatch_collector.api.parts import TheAudit, TheSessions, TheSettings, TheTokens
 from warpwatch_collector.api.same_origin import require_same_origin
+from warpwatch_collector.audit import who
+from warpwatch_collector.auth.people import is_person
 from warpwatch_collector.auth.sessions import SESSION_LIFE
 from warpwatch_collector.auth.tokens import BadTokenError
-from warpwatch_collector.settings import CollectorSettings
 from warpwatch_proto.api.fleet import Token
 
 router = APIRouter(prefix="/session", tags=["session"])
+router.include_router(single_sign_on.router)
 
 
 class SignIn(BaseModel, extra="forbid"):
@@ -21,15 +27,16 @@ class SignIn(BaseModel, extra="forbid"):
 class Session(BaseModel):
     demo: bool
     caller: Token | None  # None until the browser has signed in
+    sso_url: str | None = None  # where single sign-on starts, if it is set up
 
 
 @router.get("")
-async def get_session(request: Request, demo: IsDemo) -> Session:
+async def get_session(request: Request) -> Session:
     """Who this browser is, if anyone. It needs no token."""
     try:
-        return Session(demo=demo, caller=session_caller(request))
+        return _session(request, session_caller(request))
     except BadTokenError:
-        return Session(demo=demo, caller=None)
+        return _session(request, None)
 
 
 @router.post("")
@@ -40,31 +47,29 @@ def sign_in(
     settings: TheSettings,
     tokens: TheTokens,
     sessions: TheSessions,
-    demo: IsDemo,
 ) -> Session:
     """Trade a token for a cookie."""
     require_same_origin(request, settings)
     token = tokens.verify(given.token.strip())
     sessions.close(request.cookies.get(cookie_name(request), ""))
     secret = sessions.open(token)
-    _set_cookie(request, response, settings, secret, int(SESSION_LIFE.total_seconds()))
-    return Session(demo=demo, caller=token)
+    set_session_cookie(request, response, secret, SESSION_LIFE)
+    return _session(request, token)
 
 
 @router.delete("")
 def sign_out(
-    request: Request, response: Response, settings: TheSettings, sessions: TheSessions, demo: IsDemo
+    request: Request, response: Response, settings: TheSettings, sessions: TheSessions, audit: TheAudit
 ) -> Session:
     require_same_origin(request, settings)
+    with suppress(BadTokenError):
+        if is_person(caller := session_caller(request)):
+            audit.note_or_postpone(who(caller), "sign_out", "")
     sessions.close(request.cookies.get(cookie_name(request), ""))
-    _set_cookie(request, response, settings, "", 0)
-    return Session(demo=demo, caller=None)
+    set_session_cookie(request, response, "", timedelta(0))
+    return _session(request, None)
 
 
-def _set_cookie(
-    request: Request, response: Response, settings: CollectorSettings, secret: str, life_s: int
-) -> None:
-    secure = bool(settings.tls_certificate) or (settings.public_url or "").startswith("https:")
-    response.set_cookie(
-        cookie_name(request), secret, life_s, path="/api/v1", secure=secure, httponly=True, samesite="strict"
-    )
+def _session(request: Request, caller: Token | None) -> Session:
+    state = request.app.state
+    return Session(demo=state.demo, caller=caller, sso_url=single_sign_on.start_url(state.settings))

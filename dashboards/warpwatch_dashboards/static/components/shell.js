@@ -22,7 +22,7 @@ export function shell(signOut) {
   const top = h("header.top", h("a.logo", { href: "#/" }, logo()), nav, h(".tools",
     h("button.find", { onclick: search, "aria-keyshortcuts": "/" }, "Search", h("kbd", { "aria-hidden": "true" }, "/")),
     h("button.quiet", { onclick: switchTheme, "aria-label": "Switch between light and dark", title: "Light or dark" }, h("span.half")),
-    h("span.who", { title: session.caller.name }, session.caller.role), action("Sign out", signOut)));
+    h("span.who", { title: session.caller.name }, session.caller.id.startsWith("sso-") && [h("bdi", session.caller.name), " · "], session.caller.role), action("Sign out", signOut)));
 
   addEventListener("keydown", (event) => {
     if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.closest("input, textarea, select, dialog")) return;
