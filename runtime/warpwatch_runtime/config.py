@@ -8,7 +8,7 @@ import sys
 import types
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -76,6 +76,11 @@ def decode(kind: type[T], table: Mapping[str, Any], where: str) -> T:
     hints = get_type_hints(kind)
     for key in table.keys() - hints.keys():
         raise InputError(f"{where}: unknown key {key!r}. {suggestion(key, hints)}")
+    for field in dataclasses.fields(
+        cast(Any, kind)
+    ):  # A field that `repr` hides is a secret: never quote it.
+        if not field.repr and not isinstance(table.get(field.name, ""), str):
+            raise InputError(f"{where}.{field.name} must be {_WANTED['str']}.")
     values = {key: _value(required_type(hints[key]), value, f"{where}.{key}") for key, value in table.items()}
     try:
         return msgspec.convert(values, kind)
@@ -104,7 +109,10 @@ def _value(hint: Any, value: Any, where: str) -> Any:
         value = msgspec.convert(value, hint)
     except msgspec.ValidationError as error:
         if wanted := re.match(r"Expected `(\w+)`", str(error)):
-            raise InputError(f"{where} must be {_WANTED[wanted[1]]}, not {value!r}.") from error
+            # A table or a list of tables, as `[[collector.oidc]]` makes, may hold a secret.
+            tables = isinstance(value, list) and any(isinstance(item, dict) for item in value)
+            given = "a list of tables" if tables else "a table" if isinstance(value, dict) else repr(value)
+            raise InputError(f"{where} must be {_WANTED[wanted[1]]}, not {given}.") from error
         if hint is float:
             raise InputError(f"{where} must be a number, and this one is too large.") from error
         remedy = suggestion(str(value), get_args(hint)) if get_args(hint) else f"{error}."
