@@ -7,7 +7,7 @@ PROBE := $(wildcard setup.py agent/*/*.c agent/*/*.h)
 run: .venv/installed
 	@$(BIN)/warpwatch up --data .warpwatch --demo-without-gpu
 
-test: .venv/installed-dev
+test: .venv/installed-dev $(if $(shell command -v npm),node_modules/installed)
 	$(BIN)/pytest -n 3 --dist loadfile --durations 10
 
 lint: .venv/installed-dev node_modules/installed

@@ -76,7 +76,7 @@ class FollowerParts:
         self.scheduler = Scheduler()
         self.damage = damage = DamageLog(database)
         self.tokens = tokens = Tokens(authority, database, settings.data, settings.shared, damage)
-        self.sessions = Sessions(database, tokens)
+        self.sessions = Sessions(database, tokens, settings.oidc)
         self.enrolments = enrolments = Enrolments(database, damage)
         self.audit = Audit(database)
         self.fleet = fleet = (SharedFleet if settings.shared else Fleet)(database, settings.retire_days)
@@ -172,6 +172,11 @@ class Collector:
         self.grpc, self.http = ports.grpc, ports.http
         self._parts: Parts | None = None
         self._tasks: Tasks = ()
+        self._provider = None
+        if settings.oidc:
+            from warpwatch_collector.auth.oidc import Provider  # Authlib is loaded only when it is used.
+
+            self._provider = Provider(settings.oidc)
 
     @property
     def leads(self) -> bool:
@@ -260,7 +265,8 @@ class Collector:
 
             await stack.enter_async_context(parts.scheduler.running(parts.jobs(), may_work))
 
-            app = SharedApi(create_app(grpc=self.grpc, **vars(parts)), leader, parts.access_lag_s)
+            own = create_app(grpc=self.grpc, provider=self._provider, **vars(parts))
+            app = SharedApi(own, leader, parts.access_lag_s)
             server, _ = grpc_server(parts.authority, str(self.grpc))
             agent_pb2_grpc.add_AgentsServicer_to_server(parts.agents, server)
             add_services(server, app)
