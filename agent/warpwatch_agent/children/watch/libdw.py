@@ -19,6 +19,9 @@ _TAG_INLINED, _TAG_SUBPROGRAM = 0x1D, 0x2E
 _AT_CALL_FILE, _AT_CALL_LINE, _AT_LINKAGE_NAME = 0x58, 0x59, 0x6E
 _CONTINUE, _STOP = 0, 1
 _WORD = struct.Struct("Q")
+# aarch64 keeps a signature in the high bits of a return address (pointer authentication), and libdw finds no
+# code at such an address. The first thread's stack is at the top of the address space, so it gives the width.
+ADDRESS_MASK = (1 << c_uint64.in_dll(ctypes.CDLL(None), "__libc_stack_end").value.bit_length()) - 1
 
 
 def _bind(name: str, result: Any, *arguments: Any) -> Any:
@@ -111,14 +114,14 @@ class AddressSpace:
 
     def _start_thread(self, thread: int) -> bool:
         for number, value in self._registers.items():
-            _set_registers(thread, number, 1, byref(c_uint64(value)))
+            _set_registers(thread, number, 1, byref(c_uint64(value & ADDRESS_MASK)))
         _set_pc(thread, self._registers[self._pc_register])
         return True
 
     def _read_word(self, dwfl: int, address: int, result: Any) -> bool:
         if not 0 <= address - self._sp <= len(self._stack) - 8:
             return False
-        (result[0],) = _WORD.unpack_from(self._stack, address - self._sp)
+        result[0] = _WORD.unpack_from(self._stack, address - self._sp)[0] & ADDRESS_MASK
         return True
 
     def _visit_frame(self, frame: int) -> int:

@@ -9,6 +9,7 @@ import os
 import socket
 import struct
 import sys
+from collections.abc import Iterator
 from functools import cache
 
 import msgspec
@@ -25,6 +26,8 @@ from warpwatch_analysis.profiles.trace.ownership import native_call
 _NOBODY = 65534
 _MAX_FRAMES = 96
 _SP, _PC = (ARCHITECTURE.dwarf_numbers[position] for position in (ARCHITECTURE.sp, ARCHITECTURE.pc))
+_LINK_REGISTER = 30  # aarch64's; x86-64 has no register of this number
+_FRAME_RECORD = struct.Struct("QQ")  # the address of the caller's record, and the return address
 _symbols = cache(Symbols)
 
 
@@ -42,12 +45,18 @@ class _Process:
     def unwind(self, registers: dict[int, int], stack: bytes, eval_loop: range) -> tuple[Call, ...]:
         """Outermost first. It stops at Python's interpreter loop, since py-spy knows what lies beyond."""
         calls: list[Call] = []
+        addresses: list[int] = []
 
         def visit(address: int) -> bool:
+            addresses.append(address)
             calls.extend(self._calls_at(address))
             return address not in eval_loop and len(calls) < _MAX_FRAMES
 
         self._space.unwind(registers, registers[_SP], stack, visit)
+        if registers.get(_LINK_REGISTER) == 0 and len(addresses) == 1:
+            for address in _frame_records(registers[_SP], stack):
+                if not (self._calls_at(address) and visit(address)):
+                    break
         return tuple(reversed(calls))
 
     def _calls_at(self, address: int) -> tuple[Call, ...]:
@@ -71,6 +80,21 @@ class _Process:
             native_call(demangled(inlined or symbol), _text(binary.path), _text(source), line)
             for inlined, source, line in self._space.source_of(binary, address)
         ) or (plain,)
+
+
+def _frame_records(sp: int, stack: bytes) -> Iterator[int]:
+    """The calls that led to a thread's wait in a function with no frame, such as `ioctl` or `syscall`.
+
+    On aarch64 that function's caller is only in the link register, which is unknown if the thread blocked
+    unseen. GCC usually puts the caller's frame record at the stack pointer, and that leads to the others.
+    """
+    offset = 0
+    while offset <= len(stack) - _FRAME_RECORD.size:
+        outer, return_address = _FRAME_RECORD.unpack_from(stack, offset)
+        if outer and (outer <= sp + offset or outer % 8):
+            return
+        yield (return_address & libdw.ADDRESS_MASK) - 1
+        offset = outer - sp if outer else len(stack)
 
 
 def _text(path: str) -> str:
