@@ -1,4 +1,4 @@
-"""The real probe and the real tool, with stand-ins for CUDA and CUPTI, under the sanitizers."""
+"""The real probe and tool, with stand-ins for CUDA and CUPTI, under the sanitizers and on aarch64."""
 
 import signal
 import socket
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import aarch64
 from tests.support.probe_rig import Rig
 from tests.support.probe_standin import DETACHED, RECORDING, RESIDENT, Program, build
 from tests.support.waiting import until
@@ -16,10 +17,13 @@ from warpwatch_analysis.profiles.readers import probe
 from warpwatch_proto import probe_wire as wire
 
 LONG_S = 300
+EMULATED = pytest.param("aarch64", marks=aarch64.needs("qemu-aarch64", aarch64.COMPILER))
 
 
-@pytest.fixture(scope="module", params=["address,undefined", "thread"])
+@pytest.fixture(scope="module", params=["address,undefined", "thread", EMULATED])
 def built(request, tmp_path_factory):
+    if request.param == "aarch64":
+        return build(tmp_path_factory.mktemp("standin"), compiler=aarch64.COMPILER)
     return build(tmp_path_factory.mktemp("standin"), request.param)
 
 
@@ -286,7 +290,9 @@ def test_a_program_that_ends_mid_capture(rig, program, ending):
     until(lambda: not rig.targets())
 
 
-def test_the_agent_is_not_blamed_for_an_exec_into_another_cuda_program(rig, program):
+def test_the_agent_is_not_blamed_for_an_exec_into_another_cuda_program(built, rig, program):
+    if aarch64.needs_emulator(built / "program"):
+        pytest.skip("an emulated program can start another only through binfmt_misc")
     recording = rig.begin("demo", LONG_S)
     reach(program, RECORDING)
     program.process.stdin.write("become-another 1\n")

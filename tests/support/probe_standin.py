@@ -7,6 +7,7 @@ import tempfile
 
 import pytest
 
+from tests.support import aarch64
 from tests.support.paths import ROOT
 
 SOURCES = ROOT / "agent" / "probe"
@@ -14,8 +15,8 @@ STANDIN = ROOT / "tests" / "probe" / "standin"
 DETACHED, RESIDENT, RECORDING = 0, 1, 2  # the program's answers to "state"
 
 
-def build(folder, sanitizers=None, cupti="libcupti.so.13", sources=SOURCES):
-    if not shutil.which("gcc"):
+def build(folder, sanitizers=None, cupti="libcupti.so.13", sources=SOURCES, compiler="gcc", defines=()):
+    if not shutil.which(compiler):
         pytest.skip("no C compiler")
     flags = [
         "-std=gnu11",
@@ -25,12 +26,12 @@ def build(folder, sanitizers=None, cupti="libcupti.so.13", sources=SOURCES):
         "-Werror",
         f"-iquote{SOURCES}",
         "-fPIC",
-        "-DSECOND_MS=20",
+        *(f"-D{define}" for define in ("SECOND_MS=20", *defines)),
     ]
     flags += [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"] if sanitizers else []
 
     def gcc(output, *arguments):
-        subprocess.run(["gcc", *flags, *arguments, "-o", folder / output, "-pthread", "-ldl"], check=True)
+        subprocess.run([compiler, *flags, *arguments, "-o", folder / output, "-pthread", "-ldl"], check=True)
 
     driver = [folder / "libcuda.so.1", f"-Wl,-rpath,{folder}"]
     (folder / "cupti").mkdir()
@@ -59,7 +60,8 @@ class Program:
         }
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
         # ThreadSanitizer cannot cope with the address randomisation of recent kernels.
-        command = [*prefix, "setarch", "-R", built / "program"]
+        runner = aarch64.emulator() if aarch64.needs_emulator(built / "program") else ["setarch", "-R"]
+        command = [*prefix, *runner, built / "program"]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
             command, env=env | variables, stdin=pipe, stdout=pipe, stderr=self._errors, text=True, bufsize=1
