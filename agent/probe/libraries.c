@@ -43,7 +43,8 @@ const struct driver *find_driver(void) {
                 BIND(driver.device_count, library, "cuDeviceGetCount") &&
                 BIND(driver.device, library, "cuDeviceGet") &&
                 BIND(driver.device_name, library, "cuDeviceGetName") &&
-                BIND(driver.device_uuid, library, "cuDeviceGetUuid_v2") &&
+                (BIND(driver.device_uuid, library, "cuDeviceGetUuid_v2") || /* From CUDA 11.4 on. */
+                 BIND(driver.device_uuid, library, "cuDeviceGetUuid")) &&
                 BIND(driver.primary_context_state, library, "cuDevicePrimaryCtxGetState") &&
                 BIND(driver.device_attribute, library, "cuDeviceGetAttribute");
     return found ? &driver : NULL;

@@ -43,6 +43,14 @@ def test_with_root_the_probe_attaches_on_tegra(built, tmp_path):
     assert outcome(built, tmp_path, ORIN) == ("no_cuda_events", True)
 
 
+def test_the_cuda_of_jetpack_4_is_named_as_the_reason(tmp_path):
+    built = build(tmp_path, defines=["cuDeviceGetUuid_v2=cuDeviceGetUuid"])
+    with Rig(tmp_path) as rig, Program(built, rig.run_dir, STANDIN_DRIVER="10020") as program:
+        failure = rig.begin("demo", 0.02).exception()
+        assert (failure.cause, "CUDA 10.2" in str(failure)) == ("tool_missing", True)
+        assert "libcupti" not in Path(f"/proc/{program.process.pid}/maps").read_text()
+
+
 @pytest.mark.parametrize("uid", [0, 1000])
 def test_a_jetsons_agent_offers_only_roots_programs(built, tmp_path, monkeypatch, uid):
     (tmp_path / "etc").mkdir()
