@@ -1,12 +1,14 @@
 """CUPTI's PM sampling, which reads a whole GPU's counters from a process that has no CUDA context."""
 
 import ctypes
+import os
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from warpwatch_agent.sources.jetson.board import is_jetson
 from warpwatch_runtime.errors import WarpwatchError
 
 _SHARE = ".avg.pct_of_peak_sustained_elapsed"
@@ -23,6 +25,7 @@ METRICS = {
 # The samples are drained while they are taken, so small buffers will do. Both are in the host's memory.
 _HARDWARE_BUFFER_BYTES = 16 << 20
 _SAMPLES_PER_DECODE = 512
+_JETPACK_FOLDERS = ("usr/local/cuda/lib64", "usr/local/cuda/extras/CUPTI/lib64")
 _PM_SAMPLING, _BY_GPU_TIME, _IMAGE_FULL = 1, 1, 1
 
 # Every function takes one structure. Its fields after `structSize` and `pPriv` are given here in order, as
@@ -77,17 +80,21 @@ def _structure(name: str) -> Any:
 
 
 class Cupti:
-    def __init__(self, cuda_major: int) -> None:
-        """Load the CUPTI of our own dependencies that suits a driver for that version of CUDA."""
-        wheel = "cu13/lib/libcupti.so.13" if cuda_major >= 13 else "cuda_cupti/lib/libcupti.so.12"
-        path = next(filter(Path.exists, (Path(folder, "nvidia", wheel) for folder in sys.path)), None)
+    def __init__(self, cuda_major: int, root: Path = Path("/")) -> None:
+        """Load the CUPTI that suits a driver for that version of CUDA."""
+        if cuda_major < 12:
+            raise NoCounters(f"they need CUDA 12.6 or later, and the driver is for CUDA {cuda_major}")
+        wheel = Path("cu13/lib/libcupti.so.13" if cuda_major >= 13 else "cuda_cupti/lib/libcupti.so.12")
+        paths = [Path(folder, "nvidia", wheel) for folder in sys.path]
+        remedy = "Install warpwatch in an environment of its own"
+        if is_jetson(root):  # NVIDIA builds CUDA 12 for Jetsons apart from that for Arm servers.
+            paths[:0] = (root / folder / wheel.name for folder in _JETPACK_FOLDERS)
+            remedy = "Use JetPack 6.1 or later, with its cuda-cupti package"
         try:
-            library = ctypes.CDLL(str(path or Path(wheel).name))
+            library = ctypes.CDLL(str(next(filter(os.path.exists, paths), wheel.name)))
             self._functions = {name: (library[f"cupti{name}"], _structure(name)) for name in _FUNCTIONS}
         except (OSError, AttributeError) as error:
-            raise NoCounters(
-                "no CUPTI of CUDA 12.6 or later is installed. Install warpwatch in an environment of its own"
-            ) from error
+            raise NoCounters(f"no CUPTI of CUDA 12.6 or later is installed. {remedy}") from error
 
     def call(self, name: str, **fields: Any) -> Any:
         """A field is a number, or a ctypes array whose address is meant. Returns the filled structure."""
