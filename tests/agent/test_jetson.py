@@ -58,6 +58,7 @@ def boot(tmp_path, monkeypatch):
         ("agx-xavier-4", "32.6.1", {"power_w": 2}, 6),
         ("xavier-nx-5", "35.4.1", {}, 3),
         ("agx-orin-5", "35.3.1", {}, 4),
+        ("orin-nx-6.0", "36.3.0", {}, 3),
         ("orin-nano-6", "36.4.3", {}, 3),
         ("thor", "38.2.0", {"power_w": 2, "util_pct": 100, "gpu_lost": 0}, 4),
     ],

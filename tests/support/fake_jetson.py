@@ -60,6 +60,8 @@ BOARDS = {
     "agx-orin-5": _board("Jetson AGX Orin", "tegra234", "35.3.1", OLD_LOAD, "17000000.ga10b", "GPU-therm")
     | _hwmon("1-0040", VDD_GPU_SOC=2000, VDD_CPU_CV=1000, VIN_SYS_5V0=2000)
     | _hwmon("1-0041", NC=0, VDDQ_VDD2_1V8AO=300),
+    "orin-nx-6.0": _board("Jetson Orin NX", "tegra234", "36.3.0", BUS_LOAD, "17000000.gpu", "gpu-thermal")
+    | _hwmon("1-0040", VDD_IN=5000, VDD_CPU_GPU_CV=2000, VDD_SOC=1000),
     "orin-nano-6": _board("Jetson Orin Nano", "tegra234", "36.4.3", BUS_LOAD, "17000000.gpu", "gpu-thermal")
     | _hwmon("1-0040", VDD_IN=5000, VDD_CPU_GPU_CV=2000, VDD_SOC=1000),
     "thor": _board("NVIDIA Jetson AGX Thor", "tegra264", "38.2.0", None, "gpu-gpc-0", "gpu-thermal")

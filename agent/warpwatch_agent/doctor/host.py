@@ -14,6 +14,8 @@ from warpwatch_agent.capture.rundir import check_run_dir
 from warpwatch_agent.capture.targets import WATCH, Targets, user_name
 from warpwatch_agent.doctor.check import Check
 from warpwatch_agent.sources import open_sources
+from warpwatch_agent.sources.jetson.board import is_jetson
+from warpwatch_agent.sources.source import Reading
 from warpwatch_proto.catalog import GPU
 from warpwatch_runtime.errors import WarpwatchError
 
@@ -23,16 +25,22 @@ _READS = 3
 _MAX_OFFSET_S = 1  # one sample, and the shortest usual window
 
 
-def driver(root: Path = Path("/")) -> Check:
-    models: list[str] = []
-    problems: list[str] = []
-    facts: dict[str, str] = {}
+def readings(root: Path) -> Iterator[Reading]:
+    """One from each of the agent's sources."""
     for source in open_sources(_INTERVAL_S, root):
         with closing(source):
             for _ in range(_READS):  # a driver that is asleep may miss the first
                 reading = source.read(time.time_ns() // 10**6)
                 if reading.samples:
                     break
+        yield reading
+
+
+def driver(root: Path = Path("/")) -> Check:
+    models: list[str] = []
+    problems: list[str] = []
+    facts: dict[str, str] = {}
+    for reading in readings(root):
         models += [s.subject.model or "GPU" for s in reading.samples if s.scope is GPU and not s.subject.mig]
         problems += reading.problems
         facts |= reading.facts
@@ -58,6 +66,8 @@ def permissions(state_dir: Path, run_dir: Path, root: Path = Path("/")) -> Itera
             "state folder", "problem", f"{user} cannot write in {state_dir}. Use sudo, or another --state."
         )
     yield _run_dir(run_dir)
+    if is_jetson(root):  # On Orin, the parameters below are only those of the display's driver.
+        return
     try:
         parameters = (root / "proc/driver/nvidia/params").read_text()
     except OSError:

@@ -55,9 +55,11 @@ def perf_limits(capabilities: int, has_failed: bool, root: Path) -> Iterator[str
             f"CAP_PERFMON. Set it to 2 with sysctl, or {_GRANT_SYS_ADMIN}."
         )
     elif paranoia > 1 and not capabilities & (_PERFMON | _SYS_ADMIN):
+        # CAP_PERFMON came with Linux 5.8, and JetPack 4 has 4.9.
+        is_old = 1 << int(_read(root / "proc/sys/kernel/cap_last_cap") or 63) < _PERFMON
         yield (
-            "The native stacks of waiting threads may be cut short. "
-            "Give the agent CAP_PERFMON, or set kernel.perf_event_paranoid to 1."
+            "The native stacks of waiting threads may be cut short. Set kernel.perf_event_paranoid to 1, "
+            f"or {_GRANT_SYS_ADMIN if is_old else 'give the agent CAP_PERFMON'}."
         )
     if paranoia >= 0 and not capabilities & _IPC_LOCK:
         yield "Without CAP_IPC_LOCK, only the busiest threads of a large program get native stacks."

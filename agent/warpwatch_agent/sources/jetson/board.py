@@ -22,6 +22,23 @@ _LOADS = (
     "sys/devices/platform/bus@0/17000000.gpu/load",
 )
 _GPU_ZONES = ("gpu-therm", "gpu-thermal")
+# Every sensor of these kinds, for `doctor`'s report. It also shows those that a new board names differently.
+SENSOR_FILES = (
+    *_LOADS,
+    "sys/class/devfreq/*/device/load",
+    "sys/class/devfreq/*/cur_freq",
+    "sys/class/devfreq/*/max_freq",
+    "sys/class/thermal/thermal_zone*/type",
+    "sys/class/thermal/thermal_zone*/temp",
+    "sys/bus/i2c/drivers/ina*/*/iio:device*/rail_name_*",
+    "sys/bus/i2c/drivers/ina*/*/iio:device*/in_power*_input",
+    "sys/bus/i2c/drivers/ina*/*/hwmon/hwmon*/*_label",
+    "sys/bus/i2c/drivers/ina*/*/hwmon/hwmon*/*_input",
+    "var/lib/nvpmodel/status",
+    "proc/device-tree/model",
+    "proc/device-tree/compatible",
+    "etc/nv_tegra_release",
+)
 _L4T_RELEASE = re.compile(r"R(\d+) \(release\), REVISION: ([\d.]+)")
 
 
@@ -55,11 +72,11 @@ class Board:
 
 def is_jetson(root: Path) -> bool:
     # A container may hide the device tree and lack the release file, but it sees devfreq.
-    return bool("nvidia,tegra" in _device_tree(root, "compatible") or _l4t_release(root) or _devfreq(root))
+    return bool("nvidia,tegra" in _device_tree(root, "compatible") or l4t_release(root) or _devfreq(root))
 
 
 def probe(root: Path) -> Board:
-    facts = {"board": _device_tree(root, "model"), "l4t": _l4t_release(root)}
+    facts = {"board": _device_tree(root, "model"), "l4t": l4t_release(root)}
     devfreq = _devfreq(root)
     is_thor = "nvidia,tegra264" in _device_tree(root, "compatible") or bool(
         devfreq and devfreq.name == _THOR_DEVFREQ
@@ -91,7 +108,7 @@ def _device_tree(root: Path, name: str) -> str:
     return read_text(root / "proc/device-tree" / name)
 
 
-def _l4t_release(root: Path) -> str:
+def l4t_release(root: Path) -> str:
     release = _L4T_RELEASE.search(read_text(root / "etc/nv_tegra_release"))
     return f"{release[1]}.{release[2]}" if release else ""
 

@@ -21,6 +21,8 @@ from warpwatch_runtime.tegrastats import OFFLINE_BELOW_C, power_from_rails
 _FROM_NVML = ("util_pct", "temp_c", "power_w", "gpu_lost", "xid")  # for the rest, it says nothing or 0
 _HUNG = "A read of this Jetson's sensors hangs. Look for nvgpu or i2c errors in `dmesg`, and reboot."
 PROBE_PERIOD_S = 30  # nodes can appear late in boot
+NVMAP_CLIENTS = "sys/kernel/debug/nvmap/iovmm/clients"
+TEGRASTATS = "usr/bin/tegrastats"
 _NVMAP_CLIENT = re.compile(r"^user .* (\d{1,9}) +(\d{1,15})K *$", re.MULTILINE)
 _NO_LOAD = "This Jetson's GPU load is not in sysfs yet. If this lasts, look for nvgpu errors in `dmesg`."
 
@@ -95,7 +97,7 @@ class Module:
         model = self.board.facts.get("board", "NVIDIA Jetson")
         self._subject = Subject(uuid=f"JETSON-{self.board.serial or 0}", model=model)
         self._processes = ProcessTable(self._subject, root)
-        self._tegrastats = Tegrastats(root / "usr/bin/tegrastats", interval_s)
+        self._tegrastats = Tegrastats(root / TEGRASTATS, interval_s)
         self._probe_timer, self._process_timer = Timer(PROBE_PERIOD_S), Timer(PROCESS_PERIOD_S)
 
     def read(self, time_ms: int, now_s: float) -> Reading:
@@ -148,7 +150,7 @@ def _read_nodes(board: Board) -> Values:
 def _memory_mib_by_pid(root: Path) -> dict[int, float]:
     """The processes that hold GPU memory. Only root may read this list."""
     memory_mib: dict[int, float] = {}
-    for pid, kib in _NVMAP_CLIENT.findall(read_text(root / "sys/kernel/debug/nvmap/iovmm/clients")):
+    for pid, kib in _NVMAP_CLIENT.findall(read_text(root / NVMAP_CLIENTS)):
         if int(kib):  # a process has a row for each time that it opened the device
             memory_mib[int(pid)] = memory_mib.get(int(pid), 0) + int(kib) / 1024
     return memory_mib
