@@ -10,6 +10,7 @@ CUPTI_STAYS = "CUPTI stays, switched off, and launches are slower for it."
 OLD_CUPTI = "its CUPTI is older than CUDA 12.6"
 SET_TO_STAY = "CUPTI has had to stay before, or is kept by WARPWATCH_STAY_ATTACHED or WARPWATCH_MAX_DETACHES"
 _CUPTI_VERSION_OF_12_6 = 24
+_CUDA_12 = 12000
 
 _CUPTI_ERRORS = {
     8: "the GPU has no memory left for its buffers",
@@ -47,6 +48,12 @@ def cannot_detach(who: str, reason: str) -> CaptureFailure:
 
 def explain(who: str, refusal: int, code: int) -> CaptureFailure:
     match refusal:
+        case Refusal.NO_CUPTI if 0 < code < _CUDA_12:
+            return CaptureFailure(
+                "tool_missing",
+                f"{who} has a driver for CUDA {code // 1000}.{code % 1000 // 10}, and the probe needs CUDA 12"
+                " or later. Use --tool watch or --tool nsys.",
+            )
         case Refusal.NO_CUPTI:
             return CaptureFailure(
                 "tool_missing",
