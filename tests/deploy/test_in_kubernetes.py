@@ -113,15 +113,15 @@ def test_the_agent_enrols_by_itself_and_names_a_process_in_another_container(sit
 
 
 def test_a_gpu_with_no_process_belongs_to_the_pod_that_holds_it(site):
-    sql = "SELECT DISTINCT gpu, workload FROM gpu_samples WHERE gpu = 1 AND workload != ''"
+    sql = "SELECT DISTINCT gpu, workload FROM samples WHERE gpu = 1 AND workload != ''"
     assert until(lambda: warpwatch(site, "query", sql)) == [{"gpu": 1, "workload": "default/notebook"}]
 
 
 def test_it_takes_the_stacks_of_an_unchanged_pod(site):
     capture = warpwatch(site, "capture", NODE, "--workload", f"default/{TRAINER}", "--seconds", "2")
-    print(json.dumps(capture)[:6000])
-    assert "augment_batch" in [function["name"] for function in capture["report"]["functions"]]
-    assert not [warning for warning in capture["report"]["warnings"] if "stack" in warning]
+    assert "augment_batch" in [function["name"] for function in capture["functions"]]
+    assert "libz" in json.dumps(capture["findings"])  # from the native stacks
+    assert not [warning for warning in capture["warnings"] if "stack" in warning]
 
 
 def test_the_agent_leaves_for_a_driver_upgrade_and_a_new_machine_takes_the_nodes_name(site):

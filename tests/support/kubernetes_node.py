@@ -152,7 +152,7 @@ def _sandbox(folder, shown):
     runc = ["runc", "--root", folder / "runc"]
     script = [
         "mount --make-rshared /",
-        "mkfifo /dev/kmsg",
+        "touch /dev/kmsg",
         f"ip link set lo up && ip link add node type veth && ip address add {_ADDRESS}/32 dev node",
         "ip link set node up && ip route add default dev node",
         *(

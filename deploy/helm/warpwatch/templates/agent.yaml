@@ -97,9 +97,8 @@ spec:
             privileged: {{ $agent.privileged }}
             allowPrivilegeEscalation: {{ $agent.privileged }}
             readOnlyRootFilesystem: true
-            # The runtimes' default profiles forbid perf_event_open to a process without SYS_ADMIN,
-            # and forbid reading /proc for processes in other containers.
             seccompProfile: { type: RuntimeDefault }
+            # The default profiles forbid reading /proc for processes in other containers.
             appArmorProfile: { type: Unconfined }
             seLinuxOptions: { type: spc_t }
             capabilities:
