@@ -4,7 +4,7 @@ import threading
 
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from warpwatch_collector.api.access import Admin
 from warpwatch_collector.api.parts import TheSettings, TheUserSql
@@ -22,6 +22,10 @@ _slots = threading.BoundedSemaphore(MAX_QUERIES_AT_ONCE)
 
 class Query(BaseModel):
     sql: str
+    as_text: bool = Field(
+        default=False,
+        description="Give every value but null as exact text, and the columns' ClickHouse types in `types`.",
+    )
 
 
 @router.post("/query", response_model=Rows)
@@ -30,10 +34,9 @@ def run_query(query: Query, user_sql: TheUserSql, settings: TheSettings, _: Admi
     if not _slots.acquire(timeout=_QUEUE_TIMEOUT_S):
         raise HTTPException(429, f"{MAX_QUERIES_AT_ONCE} queries are running already. Try again in a moment.")
     try:
-        result = user_sql.run(
-            query.sql, min(_MOST_MEMORY_MIB, settings.store_memory_mib // _MEMORY_SHARE) * MIB
-        )
+        memory_mib = min(_MOST_MEMORY_MIB, settings.store_memory_mib // _MEMORY_SHARE)
+        result = user_sql.run(query.sql, memory_mib * MIB, as_text=query.as_text)
         # The result has too many cells for the response model to validate.
-        return JSONResponse({"columns": result.columns, "rows": result.rows})
+        return JSONResponse(vars(result))
     finally:
         _slots.release()

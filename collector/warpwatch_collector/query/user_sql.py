@@ -41,7 +41,7 @@ class UserSql:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def run(self, sql: str, memory_bytes: int = LIMITS["max_memory_usage"]) -> Rows:
+    def run(self, sql: str, memory_bytes: int = LIMITS["max_memory_usage"], *, as_text: bool = False) -> Rows:
         if len(sql) > MAX_SQL_CHARS:
             raise InputError(f"The query is longer than {MAX_SQL_CHARS} characters.")
         try:
@@ -51,7 +51,8 @@ class UserSql:
             ].as_py()
             if not _ABOUT_TABLES.fullmatch(statement):
                 self._check(statement)
-            return self._database.select_limited(statement, LIMITS | {"max_memory_usage": memory_bytes})
+            select = self._database.select_text if as_text else self._database.select_limited
+            return select(statement, LIMITS | {"max_memory_usage": memory_bytes})
         except QueryError as error:
             if iso := _ISO_TIME.search(str(error)):
                 raise InputError(

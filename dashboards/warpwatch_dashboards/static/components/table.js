@@ -18,8 +18,8 @@ export const controls = (show) => ({ title: "", value: () => null, show: (_, row
 const valueOf = ({ value }, row) => (typeof value === "function" ? value(row) : row[value]);
 
 function sorted(rows, column, direction) {
-  const compare = (a, b) => (a == null) - (b == null) || direction * (typeof a === "number" ? a - b : collator.compare(a, b));
-  return rows.map((row) => [valueOf(column, row), row]).sort(([a], [b]) => compare(a, b)).map(([, row]) => row);
+  const compare = (a, b) => (a == null) - (b == null) || direction * (["number", "bigint"].includes(typeof a) ? (a > b) - (a < b) : collator.compare(a, b));
+  return rows.map((row) => [column.order ? column.order(row) : valueOf(column, row), row]).sort(([a], [b]) => compare(a, b)).map(([, row]) => row);
 }
 
 function cell(column, row) {
@@ -27,9 +27,9 @@ function cell(column, row) {
   return h(`td.${column.kind}`, column.kind === "code" ? h("span", { title: value }, shown) : [shown]);
 }
 
-/** A column's `value` is a key or a function of the row; `show(value, row)` gives what its cell holds. */
-export function table(name, columns, rows, { limit = 25, csv = true } = {}) {
-  if (!views.has(name)) views.set(name, { by: null, direction: 1, limit });
+/** A column's `value` is a key or a function of the row; `show(value, row)` gives what its cell holds, and `order(row)` its key for sorting. */
+export function table(name, columns, rows, { limit = 25, csv = true, remembers = true } = {}) {
+  if (!remembers || !views.has(name)) views.set(name, { by: null, direction: 1, limit });
   const view = views.get(name), node = h(".table");
   const change = (changes) => {
     Object.assign(view, changes);
@@ -42,7 +42,7 @@ export function table(name, columns, rows, { limit = 25, csv = true } = {}) {
   };
   const draw = () => {
     const ordered = columns[view.by] ? sorted(rows, columns[view.by], view.direction) : rows, named = columns.filter(({ title }) => title);
-    const save = () => saveCsv(`${name}.csv`, named.map(({ title }) => title), ordered.map((row) => named.map((column) => valueOf(column, row))));
+    const save = () => saveCsv(`${name}.csv`, named, ordered.map((row) => named.map((column) => valueOf(column, row))));
     const more = rows.length > view.limit;
     refill(node,
       h(".scroll", h("table", { "aria-label": name }, h("thead", h("tr", columns.map(header))),
