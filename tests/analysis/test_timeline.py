@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given, strategies as st
 
 from tests.support.pipeline_trace import pipeline
+from tests.support.timeline_gap import crowded_trace
 from tests.support.trace_builder import TraceBuilder
 from warpwatch_analysis.profiles.diagnoses import examine
 from warpwatch_analysis.profiles.perfetto import write_perfetto
-from warpwatch_analysis.profiles.timeline import Timeline
+from warpwatch_analysis.profiles.timeline import MAX_LANES, Timeline
 from warpwatch_runtime.errors import InputError
 
 
@@ -68,6 +69,16 @@ def test_a_chain_of_overlapping_kernels_takes_two_lanes():
     for number in range(100):
         builder.kernel("k", 10 + number * 10, 12)
     assert [sum(lane["count"]) for lane in lanes(timeline_of(builder.build()).window(), "Stream")] == [50, 50]
+
+
+def test_the_thread_that_ends_a_gap_is_never_among_the_hidden_lanes():
+    window = timeline_of(crowded_trace(streams=MAX_LANES)).window()
+    assert len(window["lanes"]) == MAX_LANES and window["hidden_lanes"] > 0
+    assert window["lanes"][0]["label"] == "Idle, by cause"
+    assert [lane["label"] for lane in window["lanes"] if lane["group"] == "thread 7"] == [
+        "NVTX",
+        "CUDA calls",
+    ]
 
 
 def test_empty_and_wrong_windows():

@@ -5,7 +5,9 @@ import shutil
 
 import pytest
 
+from tests.support.browser import chromium, tab
 from tests.support.pipeline_trace import analysis_of, pipeline
+from tests.support.timeline_gap import check_longest_gap, crowded_trace
 from warpwatch.render.html import html_report
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -45,11 +47,19 @@ def test_the_timeline_draws_zooms_and_works_by_keyboard(tmp_path):
         assert zoomed > 2 * drawn_kernel_pixels(page) > 0
 
         page.get_by_role("button", name="Show", exact=True).first.click()
-        expect(status).to_contain_text(re.compile(r"A gap of 2\d.* ms.*mostly cpu_stage: tracker"))
+        expect(status).to_contain_text(re.compile(r"A gap of 2\d.* ms.*mostly CPU stage: tracker"))
         box = page.locator("canvas").bounding_box()
         page.mouse.move(box["x"] + 150 + (box["width"] - 150) / 2, box["y"] + 60)
-        expect(status).to_contain_text(re.compile("^cpu_stage: tracker"), timeout=PATIENCE_MS)
+        expect(status).to_contain_text(re.compile("^CPU stage: tracker"), timeout=PATIENCE_MS)
     assert (complaints, requests) == ([], [path.as_uri()])
+
+
+def test_the_longest_gap_is_shown_with_its_launching_thread(tmp_path):
+    path = tmp_path / "report.html"
+    path.write_text(html_report(analysis_of(crowded_trace()), "crowded"), encoding="utf-8")
+    with chromium() as browser, tab(browser, path.as_uri(), offline=True) as page:
+        page.goto(path.as_uri())
+        check_longest_gap(page)
 
 
 def drawn_kernel_pixels(page):

@@ -1,5 +1,6 @@
 """Lays a trace out in lanes, as a timeline shows it. No two events of one lane overlap."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -24,6 +25,7 @@ from warpwatch_analysis.profiles.trace.model import (
 )
 
 MAX_DEPTH = 12  # events that nest deeper are left out
+IDLE_LABEL = "Idle, by cause"
 _NONE = -1  # in place of a name: no event
 
 
@@ -36,6 +38,11 @@ class Lane:
     end_ns: Ints
     name: Ints  # indexes into `Layout.names`
     level: Ints | None = None  # of a counter, from 0 to `FULL`
+
+    @property
+    def owner(self) -> str:
+        """The group without its process, as a report names a thread."""
+        return re.sub(r", process \d+$", "", self.group)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +93,7 @@ def _gpu_lanes(trace: Trace, examination: Examination, names: _Names) -> Iterato
     several_processes = len(np.unique(ops.pid)) > 1
     for device, on_device in groups(ops.device).items():
         group = f"GPU {device} {trace.device(device).name}".strip()
-        yield from _stacked(group, "Idle, by cause", idle, idle_names, np.flatnonzero(idle.device == device))
+        yield from _stacked(group, IDLE_LABEL, idle, idle_names, np.flatnonzero(idle.device == device))
         yield from _counter_lanes(group, trace, device, names)
         if Recorded.CUDA not in trace.recorded:
             label = "Work" if Recorded.COUNTERS in trace.recorded else "Work, estimated"

@@ -20,7 +20,7 @@ import numpy as np
 
 from warpwatch_analysis.phrases import clipped
 from warpwatch_analysis.profiles.diagnoses import Examination
-from warpwatch_analysis.profiles.lanes import Lane, lay_out
+from warpwatch_analysis.profiles.lanes import IDLE_LABEL, Lane, lay_out
 from warpwatch_analysis.profiles.trace.columns import Ints
 from warpwatch_analysis.profiles.trace.model import FULL, Trace
 from warpwatch_runtime.errors import InputError
@@ -41,7 +41,7 @@ class Timeline:
         self.first_ns = int(whole.start_ns.min()) if len(whole) else 0
         self.last_ns = max(int(whole.end_ns.max()) if len(whole) else 0, self.first_ns + 1)
         lanes = [lane for lane in layout.lanes if len(lane.name[_within(lane, self.first_ns, self.last_ns)])]
-        self._lanes = lanes[:MAX_LANES]
+        self._lanes = _kept(lanes, {gap.thread for gap in examination.report.gaps})
         self._hidden_lanes = len(lanes) - len(self._lanes)
 
     def window(
@@ -83,6 +83,13 @@ class Timeline:
         if not 1 <= width_px <= MAX_WIDTH_PX:
             raise InputError(f"Cannot draw a timeline {width_px} pixels wide. Give 1 to {MAX_WIDTH_PX:,}.")
         return start_ns, end_ns
+
+
+def _kept(lanes: list[Lane], launchers: set[str | None]) -> list[Lane]:
+    """Past the limit, the lanes that explain the report's gaps stay: idle time, and the launching threads."""
+    by_need = sorted(lanes, key=lambda lane: (lane.label != IDLE_LABEL, lane.owner not in launchers))
+    kept = set(by_need[:MAX_LANES])
+    return [lane for lane in lanes if lane in kept]
 
 
 def _within(lane: Lane, start_ns: int, end_ns: int) -> slice:

@@ -29,7 +29,7 @@ from warpwatch_runtime.text import figure, printable
 
 MAX_EVENTS = 400_000  # past this, the shortest are merged
 MAX_ROWS = 500
-_CHARTS = ("look.js", "append.js", "painter.js", "timeline.js", "flame-graph.js", "rank-grid.js")
+_CHARTS = ("look.js", "append.js", "rows.js", "painter.js", "timeline.js", "flame-graph.js", "rank-grid.js")
 _GRID_FIELDS = ("rank", "host", "straggler", "iterations", "late_by_step_ms", "wait_by_step_ms")
 
 

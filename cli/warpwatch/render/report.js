@@ -8,10 +8,7 @@ function unpack(id) {
 const whole = element && unpack("lanes");
 const timeline = element && new Timeline(element, () => whole);
 for (const button of document.querySelectorAll("button[data-gap]")) {
-  button.addEventListener("click", () => {
-    timeline.showGap(JSON.parse(button.dataset.gap));
-    element.scrollIntoView({ block: "center" });
-  });
+  button.addEventListener("click", () => timeline.showGap(JSON.parse(button.dataset.gap)));
 }
 const flames = document.getElementById("flame-graph");
 if (flames) flames.append(flameGraph(await unpack("stacks")));

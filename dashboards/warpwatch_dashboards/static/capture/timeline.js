@@ -21,9 +21,5 @@ export function timelineOf(page, id, key = "ns") {
     const [start, end] = (page.params[key] ?? "").split("_").map(Number);
     if (start < end) timeline.show(start, end);
   });
-  const showGap = (gap) => {
-    timeline?.showGap(gap);
-    node.scrollIntoView({ block: "center" });
-  };
-  return { node, showGap };
+  return { node, showGap: (gap) => timeline?.showGap(gap) };
 }

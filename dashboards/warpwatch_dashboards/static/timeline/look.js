@@ -17,14 +17,21 @@ export const CAUSES = {
   sync_stall: SKY, pageable_copy: GREEN, alloc_in_loop: BLUE, gil_contention: "#b69cf5", copy_bound: "#84d6dd",
 };
 
+export const CAUSE_NAMES = {
+  cpu_stage: "CPU stage", gil_contention: "GIL contention", launch_bound: "Launch-bound", sync_stall: "Synchronisation",
+  alloc_in_loop: "Allocation in the loop", gpu_dependency: "GPU dependency", startup: "Start-up", copy_bound: "Copy-bound",
+};
+export const causeName = (cause) => CAUSE_NAMES[cause] ?? cause[0].toUpperCase() + cause.slice(1).replaceAll("_", " ");
+
 const RANGE_TINTS = [SKY, "#b5def7", "#8fb0e8", "#84d6dd"]; // so that neighbouring stages differ
 
 export function styleOf([text, category]) {
   const idle = category.startsWith("idle:"), cause = category.slice(5);
-  const [label, colour] = idle ? [`Idle: ${cause.replaceAll("_", " ")}`, CAUSES[cause]] : CATEGORIES[category] ?? [];
+  const [label, colour] = idle ? [`Idle: ${causeName(cause)}`, CAUSES[cause]] : CATEGORIES[category] ?? [];
   const hash = [...text.replace(/\d/g, "")].reduce((sum, char) => (sum * 31 + char.codePointAt(0)) % 9973, 0);
   const tint = category === "range" || category === "function" ? RANGE_TINTS[hash % RANGE_TINTS.length] : colour;
-  return { label: label ?? category, colour: tint ?? GREY, idle, level: category === "level" };
+  const name = idle ? causeName(cause) + text.slice(cause.length) : text;
+  return { name, label: label ?? category, colour: tint ?? GREY, idle, level: category === "level" };
 }
 
 // A lone short event must show. Short gaps lie between all kernels, and must not look like idle time.

@@ -1,6 +1,7 @@
 // Draws a window of a trace on a canvas.
 
-import { AXIS, BLUE, FONT, HEADING, ROW, duration, instant, strength } from "./look.js";
+import { AXIS, BLUE, CAUSES, FONT, HEADING, ROW, duration, instant, strength } from "./look.js";
+import { isLauncher } from "./rows.js";
 
 export function firstAbove(sorted, value) {
   let low = 0, high = sorted.length;
@@ -40,15 +41,27 @@ export class Painter {
     pen.beginPath();
     pen.rect(0, AXIS, width, height);
     pen.clip();
+    if (view.gap) this.shadeGap(width, height);
     view.rows.forEach(({ lane, opens, y }, row) => {
       const top = y - scrollTop;
       if (top < -ROW || top > height + HEADING) return;
-      if (opens) this.drawHeading(lane.group, top - HEADING, width);
+      if (opens) this.drawHeading(isLauncher(lane, view.gap) ? `${lane.group} · ends the gap` : lane.group, top - HEADING, width);
       if (!lane.depth) this.write(lane.label, 14, top, view.gutter - 20, this.ink);
       if (view.styles[lane.name[0]]?.level) this.drawLevels(lane, top, width);
       else this.drawLane(lane, top, width);
       if (view.chosen?.row === row) this.drawChosen(top);
     });
+    if (view.gap) this.outlineGap(height);
+  }
+
+  shadeGap(width, height) {
+    const { view } = this, left = Math.max(view.gutter, view.xOf(view.gap.start)), right = Math.min(width, view.xOf(view.gap.end));
+    if (right > left) this.fill(CAUSES.cpu_stage, 0.13, left, AXIS, right - left, height);
+  }
+
+  outlineGap(height) {
+    const { view } = this, edges = [view.gap.start, view.gap.end].filter((ns) => ns >= view.start && ns <= view.end);
+    for (const ns of edges) this.fill(this.ink, 0.8, Math.round(view.xOf(ns)) - 1, AXIS, 1, height);
   }
 
   fill(colour, alpha, ...box) {
@@ -123,14 +136,14 @@ export class Painter {
     const box = [left, top + 1, width > 4 ? width - 0.7 : width, ROW - 2];
     this.fill(colour, strength({ idle }, lane.busy_ns[at] / (lane.end_ns[at] - lane.start_ns[at])), ...box);
     if (idle) this.fill(this.hatch, 1, ...box);
-    const text = count > 1 ? `${count} events` : this.view.data.names[lane.name[at]][0];
+    const text = count > 1 ? `${count} events` : this.view.styles[lane.name[at]].name;
     if (width > 28) this.write(text, left + 4, top, width - 8, colour === BLUE ? "#fff" : "#000");
   }
 
   drawChosen(top) {
     const { view } = this, { start, end } = view.chosen, left = Math.max(view.gutter, view.xOf(start));
     this.fill(this.ink, 1, 4, top + 3, 3, ROW - 6);
-    if (end < view.start) return;
+    if (end <= start || end < view.start) return;
     Object.assign(this.pen, { strokeStyle: this.ink, lineWidth: 2 });
     this.pen.strokeRect(left, top + 1, Math.max(1, Math.min(view.xOf(end), this.canvas.clientWidth) - left), ROW - 2);
   }

@@ -6,12 +6,13 @@
 // The first request has null edges, for the whole trace. warpwatch_analysis/profiles/timeline.py describes a window;
 // one that is wider or finer than asked for is fine. Light or dark follows the element's text colour.
 
-import { AXIS, FONT, HEADING, ROW, duration, instant, styleOf } from "./look.js";
+import { AXIS, FONT, HEADING, ROW, causeName, duration, instant, styleOf } from "./look.js";
 import { Painter, firstAbove } from "./painter.js";
+import { isLauncher, isOnGpu, nearestEvent, rowsOf } from "./rows.js";
 
 const MIN_SPAN_NS = 200, SETTLE_MS = 80;
 const HELP = "Drag or ← → to move; Ctrl+wheel, double-click or + − to zoom; 0 for all; " +
-  "↑ ↓ pick a lane, n and p step through it, Enter zooms to the event.";
+  "↑ ↓ pick a lane, n and p step through it, Enter zooms to the event; Esc unmarks a gap.";
 
 function add(parent, tag, style = {}, text = "") {
   const node = parent.appendChild(document.createElement(tag));
@@ -22,7 +23,7 @@ function add(parent, tag, style = {}, text = "") {
 
 export class Timeline {
   constructor(element, supply) {
-    Object.assign(this, { element, supply, data: null, rows: [], chosen: null, request: 0 });
+    Object.assign(this, { element, supply, data: null, rows: [], chosen: null, anchor: null, gap: null, request: 0 });
     this.listening = new AbortController();
     this.build();
     this.listen();
@@ -106,13 +107,7 @@ export class Timeline {
     const isFirst = !this.data;
     this.data = data;
     this.styles = data.names.map(styleOf);
-    let y = AXIS;
-    this.rows = data.lanes.map((lane, at) => {
-      const opens = lane.group !== data.lanes[at - 1]?.group;
-      y += ROW + (opens ? HEADING : 0);
-      return { lane, opens, y: y - ROW };
-    });
-    this.spacer.style.height = `${y + 4}px`;
+    this.arrange();
     this.legend.replaceChildren();
     for (const { label, colour, idle } of new Map(this.styles.map((style) => [style.label, style])).values()) {
       const stripes = idle ? "repeating-linear-gradient(135deg,#fff8 0 1px,#0000 1px 4px)," : "";
@@ -125,8 +120,13 @@ export class Timeline {
       if (data.hidden_lanes) this.help.append(` ${data.hidden_lanes} more lanes are not shown.`);
       [this.start, this.end] = [data.first_ns, data.last_ns];
       this.wanted?.();
-    }
+    } else if (this.chosen?.byAnchor && this.anchorInView) this.chooseNearAnchor(this.chosen.row);
     this.redraw();
+  }
+
+  arrange() {
+    this.rows = rowsOf(this.data.lanes, this.gap?.lifts ? this.gap : null);
+    this.spacer.style.height = `${(this.rows.at(-1)?.y ?? AXIS) + ROW + 4}px`;
   }
 
   show(startNs, endNs) {
@@ -145,12 +145,30 @@ export class Timeline {
     if (!this.data) return void (this.wanted = () => this.showGap(gap));
     const start = Math.round(gap.start_ms * 1e6), length = Math.round(gap.duration_ms * 1e6);
     this.show(start - length, start + 2 * length);
-    const row = this.rows.findIndex(({ lane }) => `${lane.group} `.startsWith(`GPU ${gap.device} `)); // its first is the idle time
-    if (row < 0) return;
-    const cause = [gap.cause, gap.subject].filter(Boolean).join(": ");
-    this.reveal(row);
-    this.mark({ row, start, end: start + length }, `A gap of ${duration(length)}, at ${instant(start, 1e3)}, mostly ${cause}`);
+    const cause = [causeName(gap.cause), gap.subject].filter(Boolean).join(": "), ender = gap.thread ? `, ended by ${gap.thread}` : "";
+    const text = `A gap of ${duration(length)}, at ${instant(start, 1e3)}${ender}, mostly ${cause}`;
+    this.anchor = this.gap = { ...gap, start, end: start + length, text };
+    this.chosen = null;
+    this.arrange();
+    const row = this.gapRow, last = this.rows.findLast(({ lane }) => isLauncher(lane, gap));
+    this.scroller.scrollIntoView({ block: "center" });
     this.scroller.focus({ preventScroll: true });
+    if (row < 0) return;
+    const top = this.rows[row].y - AXIS - HEADING;
+    this.gap.lifts = last?.y + ROW - top > this.scroller.clientHeight;
+    this.arrange();
+    this.scroller.scrollTop = top;
+    this.chooseNearAnchor(row);
+  }
+
+  get gapRow() { return this.rows.findIndex(({ lane }) => isOnGpu(lane, this.gap)); } // a GPU's first is the idle time
+
+  unmarkGap() {
+    const lane = this.rows[this.chosen?.row]?.lane;
+    this.gap = null;
+    this.arrange();
+    if (lane) this.reveal((this.chosen.row = this.rows.findIndex((row) => row.lane === lane)));
+    this.redraw();
   }
 
   showAll() { if (this.data) this.show(this.data.first_ns, this.data.last_ns); }
@@ -164,6 +182,7 @@ export class Timeline {
       ArrowLeft: () => this.pan(-0.15), ArrowRight: () => this.pan(0.15), ArrowUp: () => this.pickLane(-1),
       ArrowDown: () => this.pickLane(1), "+": () => this.zoom(0.6), "=": () => this.zoom(0.6), "-": () => this.zoom(1 / 0.6),
       0: () => this.showAll(), n: () => this.step(1), p: () => this.step(-1), Enter: () => this.zoomToChosen(),
+      Escape: () => this.unmarkGap(),
     };
     if (event.ctrlKey || event.metaKey || event.altKey || !keys[event.key]) return;
     event.preventDefault();
@@ -183,9 +202,24 @@ export class Timeline {
   pickLane(by) {
     if (!this.rows.length) return;
     const row = Math.max(0, Math.min(this.rows.length - 1, this.chosen ? this.chosen.row + by : 0));
-    const { lane } = this.rows[row];
+    const { lane } = this.rows[row], first = firstAbove(lane.end_ns, this.start);
     this.reveal(row);
-    this.choose(row, Math.min(firstAbove(lane.end_ns, Math.max(this.chosen?.start ?? this.start, this.start)), lane.end_ns.length - 1));
+    if (this.anchorInView) return this.chooseNearAnchor(row);
+    if (!(lane.start_ns[first] < this.end)) return this.mark({ row, start: this.start, end: this.start }, "Nothing in view");
+    this.describe(row, first);
+    this.anchor = { ...this.chosen, isDefault: true };
+  }
+
+  get anchorInView() { return this.anchor?.end > this.start && this.anchor.start < this.end; }
+
+  /** The anchor is the time that was last pointed at or stepped to. A change of lane keeps it, and so cannot drift. */
+  chooseNearAnchor(row) {
+    const { anchor, gap } = this, atGap = anchor === gap;
+    if (atGap && row === this.gapRow) return this.mark({ row, start: gap.start, end: gap.end }, gap.text);
+    const at = nearestEvent(this.rows[row].lane, anchor, this);
+    if (at < 0) this.mark({ row, start: anchor.start, end: anchor.start }, `Nothing near ${instant(anchor.start, 1e3)}`);
+    else this.describe(row, at);
+    this.chosen.byAnchor = true;
   }
 
   reveal(row) {
@@ -208,11 +242,16 @@ export class Timeline {
   }
 
   choose(row, at) {
-    const lane = this.rows[row].lane, count = lane.count[at], name = this.data.names[lane.name[at]]?.[0];
+    this.describe(row, at);
+    this.anchor = this.chosen;
+  }
+
+  describe(row, at) {
+    const lane = this.rows[row].lane, count = lane.count[at], { name } = this.styles[lane.name[at]];
     const what = count > 1 ? `${count.toLocaleString("en")} events, the longest ${name}` : name;
     const level = `${name}: ${Math.round((100 * lane.busy_ns[at]) / (lane.end_ns[at] - lane.start_ns[at]))}%`;
-    const text = count ? `${this.styles[lane.name[at]].level ? level : `${what}: ${duration(lane.busy_ns[at])}`}, at ${instant(lane.start_ns[at], 1e3)}` : "Nothing in view";
-    this.mark({ row, start: lane.start_ns[at] ?? this.start, end: lane.end_ns[at] ?? this.start }, text);
+    const text = `${this.styles[lane.name[at]].level ? level : `${what}: ${duration(lane.busy_ns[at])}`}, at ${instant(lane.start_ns[at], 1e3)}`;
+    this.mark({ row, start: lane.start_ns[at], end: lane.end_ns[at] }, text);
   }
 
   mark(chosen, text) {
