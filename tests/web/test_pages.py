@@ -12,6 +12,8 @@ from tests.support.browser import press, settled, tab, visit
 from tests.support.capture_fleet import LocalCollector, pipeline
 from tests.support.paths import DATA
 from tests.support.store import delivery
+from tests.support.timeline_gap import check_longest_gap, crowded_trace
+from warpwatch_analysis.profiles.trace import archive
 from warpwatch_analysis.telemetry.detectors.registry import DETECTORS
 from warpwatch_proto.catalog import GPU
 from warpwatch_proto.samples import Sample, Subject
@@ -88,6 +90,55 @@ def test_a_dropped_trace_is_analysed(page):
     expect(page.locator(".verdict")).to_contain_text("tracker")
     shows_as_text(page, KERNEL, "<i>mine.wwtrace")
     assert [row["Kernel"] for row in exported(page, "kernels")] == [f"'{KERNEL}"]
+
+
+def switch_theme(page):
+    """Changes the system's theme, as dusk does, and checks that the page keeps its nodes."""
+    content = page.locator("main > *").last.element_handle()
+    theme = "light" if page.locator("html").get_attribute("data-theme") == "dark" else "dark"
+    page.emulate_media(color_scheme=theme)
+    expect(page.locator("html")).to_have_attribute("data-theme", theme)
+    settled(page)
+    assert content.evaluate("(node) => node.isConnected")
+
+
+def test_the_longest_gap_is_shown_with_its_thread_and_outlasts_a_change_of_theme(page):
+    visit(page, "/captures")
+    file = {"name": "crowded.wwtrace", "mimeType": "", "buffer": archive.dumps(crowded_trace())}
+    page.locator("input[type=file]").set_input_files(file)
+    check_longest_gap(page)
+    page.wait_for_url("**ns=*")
+    status = page.locator(".timeline").get_by_role("status")
+    before = page.url, status.inner_text()
+    switch_theme(page)
+    assert (page.url, status.inner_text()) == before
+
+
+def test_a_change_of_theme_discards_nothing_and_recolours_the_charts(page):
+    pictures = "(canvases) => canvases.map((canvas) => canvas.toDataURL())"
+    light = page.locator(".heat canvas").evaluate_all(pictures)
+    switch_theme(page)
+    dark = page.locator(".heat canvas").evaluate_all(pictures)
+    assert len(dark) == 2 and not set(light) & set(dark)
+
+    visit(page, "/settings")
+    press(page, "Make the line")
+    line = page.locator(".copyable pre").inner_text()
+    press(page, "New token")
+    page.get_by_role("dialog").get_by_label("Name").fill("half typed")
+    switch_theme(page)
+    expect(page.get_by_role("dialog").get_by_label("Name")).to_have_value("half typed")
+    expect(page.locator(".copyable pre")).to_have_text(line)
+
+    visit(page, f"/query?sql={quote('SELECT time, avg(util_pct) FROM samples GROUP BY time')}")
+    press(page, "Run")
+    expect(page.locator(".js-line")).to_have_css("stroke", "rgb(0, 114, 178)")
+    page.get_by_label("SQL").fill("SELECT 'not run yet'")
+    press(page, "Switch between light and dark")
+    expect(page.locator(".js-line")).to_have_css("stroke", "rgb(86, 180, 233)")
+    expect(page.locator(".swatch")).to_have_css("border-top-color", "rgb(86, 180, 233)")
+    expect(page.get_by_label("SQL")).to_have_value("SELECT 'not run yet'")
+    expect(page.locator("tbody tr")).to_have_count(30)
 
 
 def test_ncu_and_trtexec_files_have_their_own_reports(page):

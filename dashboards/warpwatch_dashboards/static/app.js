@@ -78,7 +78,6 @@ async function start() {
 }
 
 addEventListener("hashchange", show);
-addEventListener("themechange", show); // canvases do not follow the style sheet
 addEventListener("signedout", ({ detail }) => session.caller && enter({ caller: null }, detail));
 document.addEventListener("visibilitychange", () => document.hidden || page?.signal.aborted || page?.refresh());
 start();
