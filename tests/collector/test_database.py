@@ -43,6 +43,15 @@ def test_text_and_nulls_go_in_and_come_out(database):
     assert (result.columns, result.rows) == (["n", "a"], [[None, [1.5]]])
 
 
+def test_a_result_as_text_keeps_every_digit(database):
+    values = "toDecimal128('12345678901234567890.123456789', 9), -1 / 0, [9007199254740993], ['1'], toDate(1)"
+    result = database.select_text(f"SELECT {values}", {})
+    assert result.rows == [
+        ["12345678901234567890.123456789", "-inf", "[9007199254740993]", '["1"]', "1970-01-02"]
+    ]
+    assert result.types[:3] == ["Decimal(38, 9)", "Float64", "Array(UInt64)"]
+
+
 def test_an_empty_result_keeps_its_types(database):
     assert database.select("SELECT name, n FROM t WHERE 0 = 1").schema.types == [pa.string(), pa.int64()]
 

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from warpwatch_collector.store.database import Database
 from warpwatch_collector.store.records import Records
+from warpwatch_collector.store.text_rows import TextRows
 from warpwatch_proto.api.fleet import Rows
 from warpwatch_runtime.errors import UnavailableError
 
@@ -140,6 +141,9 @@ class FencedDatabase:
 
     def select_limited(self, sql: str, limits: Mapping[str, int]) -> Rows:
         return self._database.select_limited(sql, limits)
+
+    def select_text(self, sql: str, limits: Mapping[str, int]) -> TextRows:
+        return self._database.select_text(sql, limits)
 
     def insert(self, table: str, rows: pa.Table) -> None:
         self._check()

@@ -19,6 +19,7 @@ import pyarrow as pa
 from warpwatch_collector.store.database import Database, QueryError
 from warpwatch_collector.store.opening import embedded_folder
 from warpwatch_collector.store.parts import store_folder
+from warpwatch_collector.store.text_rows import TextRows
 from warpwatch_proto.api.fleet import Rows
 from warpwatch_runtime.errors import UnavailableError, WarpwatchError
 
@@ -86,6 +87,9 @@ class RunningStore:
         return pa.ipc.open_stream(self._call("select", sql)).read_all()
 
     def select_limited(self, sql: str, limits: Mapping[str, int]) -> Rows:
+        raise NotImplementedError("Users' SQL goes through the API.")
+
+    def select_text(self, sql: str, limits: Mapping[str, int]) -> TextRows:
         raise NotImplementedError("Users' SQL goes through the API.")
 
     def insert(self, table: str, rows: pa.Table) -> None:

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from warpwatch_collector.store.text_rows import TextRows
 from warpwatch_proto.api.fleet import Rows
 from warpwatch_runtime.errors import WarpwatchError
 
@@ -46,6 +47,9 @@ class Database(Protocol):
 
     def select_limited(self, sql: str, limits: Mapping[str, int]) -> Rows:
         """Run read-only, under the ClickHouse settings in `limits`."""
+
+    def select_text(self, sql: str, limits: Mapping[str, int]) -> TextRows:
+        """Like `select_limited`, but decimals keep every digit, and nan and inf do not become null."""
 
     def insert(self, table: str, rows: pa.Table) -> None:
         """Return once the rows are durable. Columns that `rows` lacks get their defaults."""

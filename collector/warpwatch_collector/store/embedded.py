@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from warpwatch_collector.store import parts, records
 from warpwatch_collector.store.database import SESSION_SETTINGS, QueryError, literal
+from warpwatch_collector.store.text_rows import Digits, TextRows, text_rows
 from warpwatch_proto.api.fleet import Rows
 from warpwatch_runtime.durable import write_durably
 from warpwatch_runtime.errors import InputError, UnavailableError, WarpwatchError
@@ -98,13 +99,21 @@ class EmbeddedDatabase:
         return pa.ipc.open_stream(answer).read_all()
 
     def select_limited(self, sql: str, limits: Mapping[str, int]) -> Rows:
+        result = json.loads(self._read_only(sql, limits))
+        return Rows([column["name"] for column in result["meta"]], result["data"])
+
+    def select_text(self, sql: str, limits: Mapping[str, int]) -> TextRows:
+        answer = self._read_only(sql, {**limits, "output_format_json_quote_denormals": 1})
+        result = json.loads(answer, parse_int=Digits, parse_float=Digits)
+        return text_rows([(column["name"], column["type"]) for column in result["meta"]], result["data"])
+
+    def _read_only(self, sql: str, settings: Mapping[str, int]) -> Any:
         def query() -> Any:
             # A read-only connection cannot be made writable again, so it does not go back to the pool.
-            with _query_errors(), closing(self._connect({**_JSON, **limits, "readonly": 1})) as connection:
-                return json.loads(connection.query(sql, "JSONCompact").bytes())
+            with _query_errors(), closing(self._connect({**_JSON, **settings, "readonly": 1})) as connection:
+                return connection.query(sql, "JSONCompact").bytes()
 
-        result = self._around_damage(query)
-        return Rows([column["name"] for column in result["meta"]], result["data"])
+        return self._around_damage(query)
 
     def insert(self, table: str, rows: pa.Table) -> None:
         # chdb's send_insert is avoided, because it reports success even on a full disk.

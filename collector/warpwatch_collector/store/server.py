@@ -15,6 +15,7 @@ from clickhouse_driver import Client, errors
 from warpwatch_collector.store.database import SESSION_SETTINGS, TIME, QueryError
 from warpwatch_collector.store.layout import CLUSTER_SETTINGS, on_cluster
 from warpwatch_collector.store.server_url import ServerUrl
+from warpwatch_collector.store.text_rows import TextRows, text_rows
 from warpwatch_proto.api.fleet import Rows
 from warpwatch_runtime.errors import InputError, UnavailableError
 
@@ -67,6 +68,11 @@ class ServerDatabase:
         with self._client() as client:
             rows, header = client.execute(sql, with_column_types=True, settings={**limits, "readonly": 1})
         return Rows([name for name, _ in header], [_json(row) for row in rows])
+
+    def select_text(self, sql: str, limits: Mapping[str, int]) -> TextRows:
+        with self._client() as client:
+            rows, header = client.execute(sql, with_column_types=True, settings={**limits, "readonly": 1})
+        return text_rows(header, rows)
 
     def insert(self, table: str, rows: pa.Table) -> None:
         columns = [_cells(column) for column in rows.columns]

@@ -4,7 +4,7 @@ import { fill, h, penFor, whenSized } from "../core/dom.js";
 import { count, duration, instant, number, percent, quantity, timeTicks } from "../core/format.js";
 import { metricTitle } from "../core/names.js";
 import { go, to } from "../core/route.js";
-import { colour } from "../core/theme.js";
+import { colour, painted, resolved, themed } from "../core/theme.js";
 import { lineStyle, swatch } from "./plot.js";
 import { axisOf, scrub } from "./scrub.js";
 import { note } from "./widgets.js";
@@ -19,8 +19,8 @@ function colourScale({ metric, unit, groups }) {
   const values = groups.flatMap(({ rows }) => rows.flatMap((row) => row.values)).filter((value) => value !== null);
   const low = metric === "temp_c" && values.length ? Math.floor(Math.min(...values)) : 0;
   const high = unit === "%" ? 100 : Math.ceil(Math.max(low + 1, ...values));
-  const stops = [0, 1, 2, 3, 4].map((at) => colour(`heat-${metric === "temp_c" ? 4 - at : at}`));
-  const channels = stops.map((hex) => hex.match(/\w\w/g).map((pair) => parseInt(pair, 16)));
+  const stops = [0, 1, 2, 3, 4].map((at) => themed(`heat-${metric === "temp_c" ? 4 - at : at}`));
+  const channels = stops.map(resolved).map((hex) => hex.match(/\w\w/g).map((pair) => parseInt(pair, 16)));
   const of = (value) => {
     const place = Math.max(0, Math.min(3.999, (4 * (value - low)) / (high - low))), at = Math.floor(place);
     return `rgb(${channels[at].map((from, channel) => Math.round(from + (channels[at + 1][channel] - from) * (place - at)))})`;
@@ -48,7 +48,7 @@ function drawActivity(canvas, width, lines) {
   pen.fillStyle = colour("grid");
   [0, 50, 100].forEach((pct) => pen.fillRect(0, Math.round(yOf(pct)), width, 1));
   for (const { values, style } of lines) {
-    Object.assign(pen, { strokeStyle: style.color, lineWidth: 1.75, lineJoin: "round", lineCap: "round" });
+    Object.assign(pen, { strokeStyle: resolved(style.color), lineWidth: 1.75, lineJoin: "round", lineCap: "round" });
     pen.setLineDash(style.dash === "solid" ? [] : [5, 4]);
     pen.beginPath();
     values.forEach((value, step) => {
@@ -82,7 +82,7 @@ function activity(map, axis) {
   return [
     h(".legend.indented", lines.map(({ name, style }, at) => h("span", swatch(style), name, readings[at])), time),
     h(".lanes", h(".scale", h("span", "100%"), h("span", "50%"), h("span", "0%")),
-      h(".frame", whenSized(canvas, (width) => drawActivity(canvas, width, lines)), scrub(axis, "Mean utilisation and SM activity", { read }))),
+      h(".frame", painted(canvas, (width) => drawActivity(canvas, width, lines)), scrub(axis, "Mean utilisation and SM activity", { read }))),
   ];
 }
 
@@ -122,7 +122,7 @@ export function heatMap(map, grouping) {
   });
   const banded = rows.some(({ gpus }) => gpus > 1);
   return h(".heat", activity(map, axis), timeAxis(axis),
-    h(".lanes", h(".labels", labels), h(".frame", whenSized(canvas, (width) => drawRows(canvas, width, rows, height, scale)), layer, tip)),
+    h(".lanes", h(".labels", labels), h(".frame", painted(canvas, (width) => drawRows(canvas, width, rows, height, colourScale(map))), layer, tip)),
     h(".legend.indented",
       h("span", metricTitle(map.metric), h("b", quantity(scale.low, map.unit)), h("span.ramp", { style: { background: `linear-gradient(90deg, ${scale.stops})` } }), h("b", quantity(scale.high, map.unit))),
       h("span", h("span.hatched"), "No data"), h("span.at", `${duration(map.step_s)} a column · drag to zoom`)),

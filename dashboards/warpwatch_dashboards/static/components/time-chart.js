@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { day, instant, quantity, timeTicks } from "../core/format.js";
-import { colour } from "../core/theme.js";
+import { colour, themed } from "../core/theme.js";
 import { lineStyle, plot, swatch } from "./plot.js";
 import { scrub } from "./scrub.js";
 
@@ -40,7 +40,7 @@ function markShapes(axis, marks) {
 /** `lines` are {name, values, style?, href?}; `band` is {low, median, high}; `dots` joins sparse points, one a day. */
 export function timeChart({ title, unit, axis, lines, band, marks = [], expected, height = 150, dots = false, zooms }) {
   const x = Array.from({ length: axis.steps }, (_, step) => axis.start + (step + 0.5) * axis.step);
-  const peers = band && { name: "Peers", values: band.median, style: { color: colour("muted"), width: 1, dash: "dot" } };
+  const peers = band && { name: "Peers", values: band.median, style: { color: themed("muted"), width: 1, dash: "dot" } };
   const shown = [...lines.map((line, at) => ({ style: lineStyle(at), ...line })), ...(peers ? [peers] : [])];
   const inGib = unit === "MiB" && shown.some(({ values }) => values.some((value) => value >= 2048));
   const scaled = (values) => (inGib ? values.map((value) => value && value / 1024) : values);
@@ -72,5 +72,5 @@ export function timeChart({ title, unit, axis, lines, band, marks = [], expected
     h("figcaption", h("h3", title, unit && h("small", ` ${inGib ? "GiB" : unit}`)), time),
     h(".frame", plot(height, figure), h(".over", { style: inset }, markShapes(axis, marks), scrub(axis, title, { read, zooms }))),
     h(".legend", shown.map(({ name, style, href }, at) => h(href ? "a" : "span", { href, title: name }, swatch(style), h("span.name", name), readings[at])),
-      expected != null && h("span", swatch({ color: colour("muted"), dash: "dash" }), "Expected", h("b", quantity(expected, unit)))));
+      expected != null && h("span", swatch({ color: themed("muted"), dash: "dash" }), "Expected", h("b", quantity(expected, unit)))));
 }

@@ -1,12 +1,13 @@
 // What the API's words are called on a page. A word that is not here shows as itself.
 
+import { CAUSE_NAMES } from "../timeline/look.js";
+
 const NAMES = new Map(Object.entries({
-  cpu_stage: "CPU stage", gil_contention: "GIL contention",
-  launch_bound: "Launch-bound", sync_stall: "Synchronisation", alloc_in_loop: "Allocation in the loop",
+  ...CAUSE_NAMES,
   memory_bound: "Memory-bound", compute_bound: "Compute-bound", latency_bound: "Latency-bound",
-  saturated_no_overlap: "Saturated", gpu_dependency: "GPU dependency", gpu_lost: "GPU lost", gpu_recovered: "GPU recovered",
-  startup: "Start-up", h2d: "Copy to the GPU", d2h: "Copy from the GPU",
-  copy_bound: "Copy-bound", no_tensor_cores: "No tensor cores", unfused: "Unfused kernels",
+  saturated_no_overlap: "Saturated", gpu_lost: "GPU lost", gpu_recovered: "GPU recovered",
+  h2d: "Copy to the GPU", d2h: "Copy from the GPU",
+  no_tensor_cores: "No tensor cores", unfused: "Unfused kernels",
   exposed_communication: "Exposed communication", straggler: "Straggler",
   healthy: "No problem", no_gpu_work: "No GPU work", pytorch: "PyTorch",
 }));
