@@ -12,6 +12,7 @@ from tests.support.kubernetes_node import NODE, cluster
 from tests.support.paths import ROOT
 from tests.support.waiting import until
 from tests.support.watched_program import SOURCE
+from warpwatch_proto import VERSION
 
 pytestmark = [
     pytest.mark.skipif(not os.environ.get("TEST_IMAGES"), reason="TEST_IMAGES is not set"),
@@ -59,21 +60,21 @@ def deployment(name, command, **container):
     )
 
 
+def volume(site, name):
+    site.shell(f"install -d -o 7470 /var/lib/{name}")
+    spec = {"capacity": {"storage": "100Gi"}, "accessModes": ["ReadWriteOnce"]}
+    return resource("v1", "PersistentVolume", name, spec | {"hostPath": {"path": f"/var/lib/{name}"}})
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     archives = build_images(Path(os.environ["TEST_IMAGES"]).absolute())
     with cluster(tmp_path_factory.mktemp("node"), archives, ["GPU-00000001"]) as site:
-        site.shell("install -d -o 7470 /var/lib/volume")
-        volume = {
-            "capacity": {"storage": "100Gi"},
-            "accessModes": ["ReadWriteOnce"],
-            "hostPath": {"path": "/var/lib/volume"},
-        }
         config = resource("v1", "ConfigMap", "site", namespace="warpwatch") | {
             "data": {"sitecustomize.py": SITE}
         }
         site.create(
-            resource("v1", "PersistentVolume", "data", volume),
+            volume(site, "first"),
             resource("v1", "Namespace", "warpwatch"),
             config,
             deployment(TRAINER, ["python3", "-c", SOURCE]),
@@ -85,13 +86,15 @@ def site(tmp_path_factory):
         yield site
 
 
-def in_collector(site, *command):
-    return site.kubectl("-n", "warpwatch", "exec", "warpwatch-collector-0", "--", *command)
+def in_collector(site, *command, collector=0):
+    return site.kubectl("-n", "warpwatch", "exec", f"warpwatch-collector-{collector}", "--", *command)
 
 
-def warpwatch(site, *args):
+def warpwatch(site, *args, collector=0):
     return json.loads(
-        in_collector(site, "env", f"WARPWATCH_TOKEN={site.token}", "warpwatch", *args, "--json")
+        in_collector(
+            site, "env", f"WARPWATCH_TOKEN={site.token}", "warpwatch", *args, "--json", collector=collector
+        )
     )
 
 
@@ -134,3 +137,47 @@ def test_the_agent_leaves_for_a_driver_upgrade_and_a_new_machine_takes_the_nodes
     site.kubectl("label", "--overwrite", "node", NODE, "nvidia.com/gpu.deploy.client=true")
     assert [host["name"] for host in until(lambda: online(site))] == [NODE]
     assert agents(site)[0]["status"]["containerStatuses"][0]["restartCount"] == 0
+
+
+def test_an_upgrade_moves_to_a_server_with_two_collectors_and_another_policy(site):
+    """chdb stands in for the server."""
+    serve = "import sys, types; sys.modules['pytest'] = types.ModuleType('pytest')"
+    serve += "\nfrom tests.support.chdb_server import serve; serve('/tmp/store', 9000, host='')"
+    server = deployment("server", ["python", "-c", serve], image=f"localhost/warpwatch-collector:{VERSION}")
+    spec = server["spec"]["template"]["spec"]
+    spec["containers"][0] |= {"workingDir": "/fake", "volumeMounts": FAKE_GPUS["volumeMounts"][1:]}
+    spec["volumes"] = FAKE_GPUS["volumes"][1:]
+    site.create(server, volume(site, "second"))
+    address = until(
+        lambda: site.kubectl("get", "pods", "-l", "app=server", "-o", "jsonpath={..status.podIP}")
+    )
+    site.kubectl(
+        "-n",
+        "warpwatch",
+        "create",
+        "secret",
+        "generic",
+        "database",
+        f"--from-literal=url=clickhouse://{address}:9000/warpwatch",
+    )
+    values = {
+        "agent": FAKE_GPUS | {"waitForToolkit": True},
+        "collector": {"replicas": 2},
+        "clickhouse": {"urlSecret": "database"},
+        "policy": 'version = 1\ntools = ["watch"]\nworkloads = ["other/*"]',
+    }
+    site.install("warpwatch", values)
+    site.kubectl("-n", "warpwatch", "rollout", "status", "statefulset/warpwatch-collector", "--timeout=280s")
+    site.publish("warpwatch", "warpwatch")
+    site.publish_peers("warpwatch-peers", "warpwatch")
+    assert not online(site), "the agent waits for the toolkit"
+    site.shell("touch /run/nvidia/validations/toolkit-ready")
+    for number in (0, 1):  # One is a follower, which passes the request to the leader.
+        until(
+            lambda number=number: [
+                host for host in warpwatch(site, "hosts", collector=number) if host["online"]
+            ],
+            "the agent",
+        )
+        with pytest.raises(AssertionError, match="policy"):
+            warpwatch(site, "capture", NODE, "--workload", f"default/{TRAINER}", collector=number)

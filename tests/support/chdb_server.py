@@ -160,7 +160,7 @@ class Session(socketserver.StreamRequestHandler):
         return bytes(data[: -len(LAST_BLOCK)])
 
 
-def serve(folder, port, zookeeper_port=None):
+def serve(folder, port, zookeeper_port=None, host="127.0.0.1"):
     import chdb
 
     Path(folder).mkdir(exist_ok=True)
@@ -170,7 +170,7 @@ def serve(folder, port, zookeeper_port=None):
     )
     address = f"{folder}/data?config-file={config}"
     anchor = chdb.connect(address)
-    with socketserver.ThreadingTCPServer(("127.0.0.1", int(port)), Session) as server:
+    with socketserver.ThreadingTCPServer((host, int(port)), Session) as server:
         server.connect, server.errors = lambda: chdb.connect(address), (RuntimeError, chdb.ChdbError)
         server.replicates, server.anchor, server.daemon_threads = bool(zookeeper), anchor, True
         server.serve_forever()

@@ -79,6 +79,13 @@ class Cluster(ControlPlane):
         address = until(ready, f"a ready pod of {service}", 280)
         (self.folder / "hosts" / service).write_text(f"{address} {service}.{namespace}.svc.cluster.local\n")
 
+    def publish_peers(self, service, namespace):
+        """Give each pod of a headless Service its name."""
+        (found,) = self.get("endpointslices", "-n", namespace, "-l", f"kubernetes.io/service-name={service}")
+        domain = f"{service}.{namespace}.svc.cluster.local"
+        lines = (f"{each['addresses'][0]} {each['hostname']}.{domain}\n" for each in found["endpoints"])
+        (self.folder / "hosts" / service).write_text("".join(lines))
+
 
 @contextmanager
 def cluster(folder, archives, gpus):

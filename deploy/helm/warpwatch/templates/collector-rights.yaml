@@ -1,8 +1,7 @@
 {{- if .Values.collector.enabled }}
 {{- $name := include "warpwatch.name" . }}
-{{- $secrets := list (printf "%s-join" $name) }}
+{{- $secrets := list (printf "%s-join" $name) (printf "%s-ca" $name) }}
 {{- if .Values.serviceMonitor.enabled }}{{ $secrets = append $secrets (printf "%s-metrics" $name) }}{{ end }}
-{{- if .Values.clickhouse.urlSecret }}{{ $secrets = append $secrets (printf "%s-ca" $name) }}{{ end }}
 {{- range $secrets }}
 # The collector fills it.
 apiVersion: v1

@@ -80,12 +80,12 @@ spec:
             - { name: WARPWATCH_PUBLIC_URL, value: {{ include "warpwatch.publicUrl" . | quote }} }
             - { name: WARPWATCH_PUBLIC_GRPC, value: {{ quote $collector.publicGrpc }} }
             - { name: WARPWATCH_KUBERNETES_JOIN_SECRET, value: {{ $name }}-join }
+            - { name: WARPWATCH_KUBERNETES_CA_SECRET, value: {{ $name }}-ca }
             - { name: WARPWATCH_KUBERNETES_AGENT_ACCOUNT, value: {{ $name }}-agent }
             {{- if .Values.serviceMonitor.enabled }}
             - { name: WARPWATCH_KUBERNETES_METRICS_SECRET, value: {{ $name }}-metrics }
             {{- end }}
             {{- with .Values.clickhouse.urlSecret }}
-            - { name: WARPWATCH_KUBERNETES_CA_SECRET, value: {{ $name }}-ca }
             - name: WARPWATCH_CLICKHOUSE
               valueFrom: { secretKeyRef: { name: {{ quote . }}, key: url } }
             - name: POD_NAME
