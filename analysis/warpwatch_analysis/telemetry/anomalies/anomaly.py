@@ -32,6 +32,7 @@ class Anomaly:
     severity: Severity = "warning"  # it can rise, and never falls
     held_back: tuple[GpuId, ...] = ()  # GPUs that suffer from it, and are not to blame
     workloads: tuple[str, ...] = ()  # of the members and of those held back
+    slurm_jobs: tuple[str, ...] = ()  # likewise
 
     def hung_s(self) -> tuple[float, float | None] | None:
         """From when until when its job hung on `held_back`, where the hang is an effect of another fault."""

@@ -51,7 +51,7 @@ def cause_elsewhere(
 
 
 def _in_the_job(cause: Symptom, effect: Symptom) -> bool:
-    return cause.kind in DETECTORS[effect.kind].explained_in_job_by and cause.workload == effect.workload
+    return cause.kind in DETECTORS[effect.kind].explained_in_job_by and cause.program == effect.program
 
 
 def _apart_s(one: Symptom, other: Symptom) -> float:

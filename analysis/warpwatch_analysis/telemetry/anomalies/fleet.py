@@ -67,6 +67,7 @@ class Tags(NamedTuple):
     model: str = ""
     workload: str = ""
     power_mode: str = ""
+    job: str = ""  # Slurm's. Two jobs of one workload are separate runs, and not each other's peers.
 
 
 class Captured(NamedTuple):

@@ -132,7 +132,7 @@ class Grouping:
 
     def _scope(self, found: Symptom) -> str:
         if DETECTORS[found.kind].of_workload:
-            return found.workload
+            return found.program
         return self._moment.fleet.sites.get(found.gpu.host, "")
 
     def _reach_s(self, detector: Detector, found: Symptom) -> float:

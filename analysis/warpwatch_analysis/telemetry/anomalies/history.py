@@ -55,8 +55,11 @@ class FleetView:
             self.rows_of_host[gpu.host].append(row)
         self.sampled: Mask = (fleet.minutes.samples > 0) & ~_emptied(fleet)
         self.last_sampled = last_true(self.sampled)
-        codes = {"": 0}
-        self.workload_of_tags = np.array([codes.setdefault(t.workload, len(codes)) for t in fleet.tags], int)
+        # Each Slurm job has a code of its own. Only `earlier_runs` compares the jobs of one workload.
+        codes = {("", ""): 0}
+        self.workload_of_tags = np.array(
+            [codes.setdefault((t.workload, t.job), len(codes)) for t in fleet.tags], int
+        )
         self._minutes = self._without_captures(fleet.minutes, 60, least_s=0)
         self._hours = self._without_captures(fleet.hours, HOUR_S, least_s=HOUR_S / 10)
         self._no_minutes = np.broadcast_to(np.float32("nan"), fleet.minutes.samples.shape)
@@ -67,6 +70,15 @@ class FleetView:
 
     def __contains__(self, metric: str) -> bool:
         return metric in self._minutes
+
+    @cached_property
+    def tags_of_workload(self) -> dict[str, list[int]]:
+        """The codes of the tags that have a Slurm job, by its workload."""
+        codes = defaultdict(list)
+        for code, tags in enumerate(self.fleet.tags):
+            if tags.job:
+                codes[tags.workload].append(code)
+        return dict(codes)
 
     def hourly(self, metric: str) -> Floats:
         return self._hours.get(metric, self._no_hours)

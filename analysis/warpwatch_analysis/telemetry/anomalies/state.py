@@ -168,7 +168,8 @@ def _load_open(stored: dict[str, Any]) -> OpenAnomaly:
     anomaly = {"severity": DETECTORS[stored["anomaly"]["kind"]].severity} | stored["anomaly"]
     for name in ("members", "peers", "held_back"):
         anomaly[name] = tuple(GpuId(*gpu) for gpu in anomaly.get(name, ()))
-    anomaly["workloads"] = tuple(anomaly.get("workloads", ()))
+    for name in ("workloads", "slurm_jobs"):
+        anomaly[name] = tuple(anomaly.get(name, ()))
     cases = [
         TrackedSymptom(
             **case | {"symptom": Symptom(**case["symptom"] | {"gpu": GpuId(*case["symptom"]["gpu"])})}

@@ -131,7 +131,7 @@ def _end_s(moment: Moment, case: TrackedSymptom) -> float | None:
         case.relapses = min(case.relapses + (case.well_since_s is not None), _MOST_RELAPSES)
         case.last_bad_s, case.well_since_s = now_s, None
         if detector.restate and (again := detector.restate(history, found)) and again.gpu == found.gpu:
-            case.symptom = replace(again, onset_s=found.onset_s, workload=found.workload)
+            case.symptom = replace(again, onset_s=found.onset_s, workload=found.workload, job=found.job)
         return None
     if case.well_since_s is None:
         case.well_since_s = detector.ended_s(history, found) if detector.ended_s else now_s

@@ -115,6 +115,7 @@ def _with_reach(moment: Moment, anomaly: Anomaly, symptoms: Sequence[Symptom]) -
     return replace(
         anomaly,
         workloads=tuple(sorted(workloads)),
+        slurm_jobs=tuple(sorted({found.job for found in symptoms if found.job}.union(anomaly.slurm_jobs))),
         severity="critical" if wide or "critical" in severities else "warning",
     )
 
@@ -132,7 +133,7 @@ def _describe(
         clause = "had " + clause.removeprefix("has ")
     hosts = {gpu.host for gpu in gpus}
     detector = DETECTORS[kind]
-    running = f" running {worst.workload}" if worst.workload and detector.of_workload else ""
+    running = f" running {worst.program}" if worst.workload and detector.of_workload else ""
     sites = {moment.fleet.sites.get(host) for host in hosts}
     place = worst.gpu.host if len(hosts) == 1 else _count(len(hosts), "host")
     if len(hosts) > 1 and len(sites) == 1 and None not in sites:

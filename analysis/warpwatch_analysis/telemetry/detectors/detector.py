@@ -8,6 +8,7 @@ from warpwatch_analysis.telemetry.anomalies.fleet import GpuId, Ints, Mask
 from warpwatch_analysis.telemetry.anomalies.history import DAY_S, HOUR_S, FleetView, History, Moment
 from warpwatch_analysis.telemetry.anomalies.thresholds import Thresholds
 from warpwatch_analysis.telemetry.detectors import Kind, Severity
+from warpwatch_proto.slurm import job_in
 
 SO_FAR = "{so far}"  # In a clause, this stands for the time since the onset, so that the sentence stays true.
 
@@ -25,6 +26,17 @@ class Symptom:
     badness: float  # ranks the GPUs of one anomaly
     waits: bool = False  # it is a rank that waits for the one to blame
     severity: Severity | None = None  # where it is not that of its kind
+    job: str = ""  # Slurm's
+
+    @property
+    def program(self) -> str:
+        """The workload, and the job if there is one. Only GPUs with the same text work together."""
+        named = job_in(self.workload) or not self.job
+        return self.workload if named else f"{self.workload} (job {self.job})"
+
+    def has_left(self, history: History) -> bool:
+        """Whether its GPU runs something else now."""
+        return history.tags.workload != self.workload or self.job not in ("", history.tags.job)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +113,8 @@ def symptom(
 ) -> Symptom:
     evidence = {"metric": metric, "value": value, "expected": expected} | details
     evidence = {name: _plain(item) for name, item in evidence.items()}
-    return Symptom(kind, history.gpu, history.tags.workload, float(onset_s), clause, evidence, float(badness))
+    workload, job = history.tags.workload, history.tags.job
+    return Symptom(kind, history.gpu, workload, float(onset_s), clause, evidence, float(badness), job=job)
 
 
 def _plain(item: Any) -> Any:

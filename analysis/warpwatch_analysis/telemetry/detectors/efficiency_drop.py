@@ -55,7 +55,7 @@ def persists(history: History, found: Symptom) -> bool | None:
         return None
     count = history.count(_RECOVERY_MINUTES)
     util = history["util_pct"][-count:]
-    if history.tags.workload != found.workload or not mean(util) >= WORKING_PCT:
+    if found.has_left(history) or not mean(util) >= WORKING_PCT:
         return None if found.workload else False  # a named workload may well run again
     metric, middle = found.evidence["metric"], (found.evidence["value"] + found.evidence["expected"]) / 2
     if metric is None:
@@ -127,7 +127,22 @@ def _longer_steps(history: History) -> Symptom | None:
 
 def _steps(history: History) -> Sequence[StepTime]:
     steps = history.moment.fleet.steps.get((history.gpu.host, history.tags.workload), ())
-    return steps if steps and history.moment.now_s - steps[-1].time_s <= _CURRENT_STEP_S else ()
+    if not steps or history.moment.now_s - steps[-1].time_s > _CURRENT_STEP_S:
+        return ()
+    return _since_other_jobs(history, steps) if history.tags.job else steps
+
+
+def _since_other_jobs(history: History, steps: Sequence[StepTime]) -> Sequence[StepTime]:
+    """Steps are known by host and workload, so they are this job's only while the host has no other such."""
+    moment, fleet = history.moment, history.moment.fleet
+    codes = history.view.tags_of_workload[history.tags.workload]
+    others = [code for code in codes if fleet.tags[code].job != history.tags.job]
+    cells = history.view.rows_of_host[history.gpu.host], moment.minutes
+    shared = np.flatnonzero(
+        (np.isin(fleet.minutes.tags[cells], others) & history.view.sampled[cells]).any(axis=0)
+    )
+    first = moment.minutes.start + (int(shared[-1]) + 1 if len(shared) else 0)
+    return [step for step in steps if step.time_s >= fleet.minutes.start_s + 60 * first] if others else steps
 
 
 def _slow_steps(steps: Sequence[StepTime], ratio: float) -> int:

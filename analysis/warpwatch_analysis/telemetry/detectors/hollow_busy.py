@@ -62,7 +62,7 @@ def persists(history: History, found: Symptom) -> bool | None:
     util_pct, active_pct = mean(history["util_pct"][-count:]), mean(history["sm_active_pct"][-count:])
     if not history.fresh or math.isnan(active_pct):
         return None
-    if history.tags.workload != found.workload or util_pct < limits.hollow_util_pct / 2:
+    if found.has_left(history) or util_pct < limits.hollow_util_pct / 2:
         return None if found.workload else False  # a named workload may well run again
     return active_pct <= _RECOVERY_MARGIN * limits.hollow_ratio * util_pct
 

@@ -129,7 +129,7 @@ def persists(history: History, found: Symptom) -> bool | None:
     """The rank to blame may show nothing itself, so its peers are asked too."""
     if not history.fresh:
         return None
-    if history.tags.workload != found.workload:
+    if found.has_left(history):
         return False
     return any(rank.fresh and _spins_on(rank, found)[-2:].all() for rank in _witnesses(history, found))
 

@@ -172,7 +172,7 @@ def persists(history: History, found: Symptom) -> bool | None:
     count = history.count(_RECOVERY_MINUTES, least=2)
     freed = median(history["mem_used_mib"][-count:]) < _FREED_SHARE * found.evidence["mem_used_mib"]
     resumed = mean(history["util_pct"][-count:]) > _RESIDUAL_PCT
-    return not (freed or resumed or history.tags.workload != found.workload)
+    return not (freed or resumed or found.has_left(history))
 
 
 DETECTOR = Detector(

@@ -117,7 +117,7 @@ def persists(history: History, found: Symptom) -> bool | None:
     """A restart frees the memory but not the leak, so this asks only whether the floor still rises."""
     if not history.fresh:
         return None
-    if history.tags.workload != found.workload:
+    if found.has_left(history):
         return False
     memory = history["mem_used_mib"]
     for minutes in (

@@ -115,7 +115,7 @@ def examine_job(history: History) -> Sequence[Symptom]:
 def persists(history: History, found: Symptom) -> bool | None:
     if not history.fresh:
         return None
-    if history.tags.workload != found.workload or (job := _job(history)) is None or not len(job):
+    if found.has_left(history) or (job := _job(history)) is None or not len(job):
         return None if found.workload else False  # a named workload may well run again
     metric, value, expected = (found.evidence[name] for name in ("metric", "value", "expected"))
     recent = slice(-history.count(_RECOVERY_MINUTES), None)

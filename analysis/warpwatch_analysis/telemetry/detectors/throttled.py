@@ -170,8 +170,8 @@ def _usual_clock_mhz(history: History) -> float:
 
 
 def _same_mode(history: History) -> Mask:
-    own = history.tags._replace(workload="")
-    return np.array([tags._replace(workload="") == own for tags in history.moment.fleet.tags])
+    own = history.tags._replace(workload="", job="")
+    return np.array([tags._replace(workload="", job="") == own for tags in history.moment.fleet.tags])
 
 
 def _clock_under_load_mhz(history: History, alike: Mask, on_host: bool) -> float:

@@ -3,7 +3,8 @@
 A sharp fall is a change point in the recent minutes, after which nearly every sample is low and before
 which few were, so checkpoints and bursts do not count. A slow one shows in the last hours against earlier
 days. Neither counts if it is usual at this time of day. A fall to nothing is a job that ended or hung,
-and memory tells which. Where memory is not recorded, it is a drop if the workload is still named.
+and memory tells which. Where memory is not recorded, it is a drop if the workload is still named. A Slurm
+job that is low from its start is compared with its earlier runs.
 """
 
 import math
@@ -17,6 +18,7 @@ from warpwatch_analysis.telemetry.anomalies.earlier_days import (
     usual_at,
     was_already_low,
 )
+from warpwatch_analysis.telemetry.anomalies.earlier_runs import earlier_runs
 from warpwatch_analysis.telemetry.anomalies.fleet import Floats, Ints, Mask
 from warpwatch_analysis.telemetry.anomalies.history import (
     DAY_S,
@@ -105,6 +107,11 @@ _STEADY_HOURS = 14  # A daily cycle does not keep one level for this long.
 _LONGEST_SLIDE_HOURS = 24  # After this long, the lower level is the normal one.
 _STEADY_SHARE = 0.85  # Nearly all steady hours reach this share of the level.
 
+# A rerun that is slow from its start.
+_RERUN_MINUTES = 30  # It must be low for this long, after the longest start of the earlier runs.
+_RERUN_SCREEN_MINUTES = 5  # It is compared this often.
+_RERUN_SCREEN_SPAN_MINUTES = 150  # An older job has been compared often enough.
+
 
 @dataclass(frozen=True)
 class _Fall:
@@ -127,7 +134,22 @@ def screen(view: FleetView) -> Mask:
         sharp |= dense & _has_been_low(view, hour, math.ceil(long * _DENSE_SHARE * _SCREEN_SLACK))
     named = (view.workload_of_tags > 0)[view.fleet.minutes.tags]
     stopped = screen_stops(view, named & np.isnan(view["mem_used_mib"]))
-    return sharp | stopped | (view.first_of_every(60) & _last_hour_is_low(view))
+    return sharp | stopped | (view.first_of_every(60) & _last_hour_is_low(view)) | _may_be_slow_rerun(view)
+
+
+def _may_be_slow_rerun(view: FleetView) -> Mask:
+    """The young jobs whose workload has had another, and that are low against a GPU at full load."""
+    if not view.tags_of_workload:
+        return np.zeros_like(view.sampled)
+    rerun, tags = np.zeros(len(view.fleet.tags), bool), view.fleet.minutes.tags
+    rerun[[code for codes in view.tags_of_workload.values() if len(codes) > 1 for code in codes]] = True
+    young = np.ones_like(view.sampled)
+    young[:, _RERUN_SCREEN_SPAN_MINUTES:] = (
+        tags[:, _RERUN_SCREEN_SPAN_MINUTES:] != tags[:, :-_RERUN_SCREEN_SPAN_MINUTES]
+    ) | ~view.sampled[:, :-_RERUN_SCREEN_SPAN_MINUTES]
+    low = (view["util_pct"] > IDLE_PCT) & (view["util_pct"] <= 100 * view.thresholds.drop_ratio)
+    result: Mask = rerun[tags] & young & low & view.first_of_every(_RERUN_SCREEN_MINUTES)
+    return result
 
 
 def _has_been_low(view: FleetView, hour: Floats, minutes: int) -> Mask:
@@ -158,6 +180,9 @@ def _last_hour_is_low(view: FleetView) -> Mask:
 
 def examine(history: History, early: bool) -> Symptom | None:
     fall = _sharp_fall(history, early) or _fall_to_nothing(history, early) or _slow_fall(history)
+    usual = "its usual"
+    if fall is None:
+        fall, usual = _below_earlier_runs(history), "its earlier runs'"
     if fall is None:
         return None
     return symptom(
@@ -165,7 +190,7 @@ def examine(history: History, early: bool) -> Symptom | None:
         history,
         fall.onset_s,
         f"has been at {fall.after_pct:.0f}% utilisation for "
-        f"{SO_FAR}, against its usual {fall.before_pct:.0f}%.",
+        f"{SO_FAR}, against {usual} {fall.before_pct:.0f}%.",
         badness=fall.before_pct - fall.after_pct,
         metric="util_pct",
         value=fall.after_pct,
@@ -181,9 +206,9 @@ def persists(history: History, found: Symptom) -> bool | None:
         return None
     freed = median(history["mem_used_mib"][-count:]) < _FREED_SHARE * (found.evidence["mem_used_mib"] or 0)
     if max(level_pct, found.evidence["value"]) <= IDLE_PCT:
-        return history.tags.workload == found.workload
-    if freed or history.tags.workload != found.workload or level_pct <= IDLE_PCT:
-        moved_on = history.workload and history.tags.workload != found.workload
+        return not found.has_left(history)
+    if freed or found.has_left(history) or level_pct <= IDLE_PCT:
+        moved_on = history.workload and found.has_left(history)
         return None if found.workload and not moved_on else False  # a named workload may well run again
     recovered = (1 + history.thresholds.drop_ratio) / 2
     if level_pct >= recovered * found.evidence["expected"]:
@@ -244,6 +269,24 @@ def _fall_to_nothing(history: History, early: bool) -> _Fall | None:
         return None
     stop = sudden_stop(history, early)
     return _Fall(stop.onset_s, stop.before_pct, stop.after_pct) if stop else None
+
+
+def _below_earlier_runs(history: History) -> _Fall | None:
+    if not history.tags.job:
+        return None
+    job, needed = _job(history), history.count(_RERUN_MINUTES)
+    if len(job) < needed or not (runs := earlier_runs(history)):
+        return None
+    onset_s, util = history.start_s(job[0]), history["util_pct"][job]
+    if history.times_s[job[-needed]] < onset_s + max(run.starting_s for run in runs):
+        return None
+    # The slowest run counts, so a job whose runs differ anyway raises nothing.
+    usual_pct, level_pct = min(run.util_pct for run in runs), _level(util[-needed:])
+    best_pct = highest(quantile(util, _UPPER_QUANTILE), _level(util[-history.count(_LATEST_MINUTES) :]))
+    low = usual_pct >= WORKING_PCT and is_low(max(level_pct, best_pct), usual_pct, history.thresholds)
+    if not low or median(util[-needed:]) <= IDLE_PCT or may_be_frozen(history, needed):
+        return None
+    return _Fall(onset_s, usual_pct, level_pct)
 
 
 def _job(history: History) -> Ints:
