@@ -22,7 +22,9 @@ _OPTIONS = (
         help="Hosts with these labels.",
     ),
     click.option("--workload", metavar="NAME", help="The workload, as `warpwatch hosts` names it."),
-    click.option("--job", metavar="NAME", help="A job of the host's policy, in place of a workload."),
+    click.option(
+        "--job", metavar="NAME", help="A job of the host's policy. `capture` also takes a Slurm job's id."
+    ),
     click.option(
         "--tool",
         type=click.Choice(["watch", "probe", "nsys", "ncu"]),

@@ -36,7 +36,10 @@ def _gathered(job: StoredCapture, parts: list[StoredCapture]) -> StoredCapture:
     return job.but(
         state="analysing",
         message=None,
-        **{name: getattr(first, name) for name in ("workload", "tool", "preset", "seconds", "user")},
+        **{
+            name: getattr(first, name)
+            for name in ("workload", "slurm_job", "tool", "preset", "seconds", "user")
+        },
         window_start=min(starts, default=None),
         window_end=max(ends, default=None),
         warnings=warnings,

@@ -4,6 +4,7 @@ It decides only which hosts to ask. Each host's policy decides whether the captu
 """
 
 import random
+from collections import defaultdict
 from datetime import timedelta
 
 from warpwatch_collector.control.captures.models import CaptureRequest, Origin, StoredCapture, Subject, new_id
@@ -12,6 +13,7 @@ from warpwatch_collector.fleet import Fleet, HostStatus
 from warpwatch_collector.times import now
 from warpwatch_proto.api.captures import Schedule, Target
 from warpwatch_proto.catalog import GPU
+from warpwatch_proto.slurm import is_job_id, job_in
 from warpwatch_runtime.config import did_you_mean
 from warpwatch_runtime.errors import InputError, NotFoundError, WarpwatchError
 
@@ -19,6 +21,8 @@ _QUEUE_S = 600
 _QUEUE_EACH_S = 10  # Each host of a request adds this much, since only a few captures run at once.
 _RECONNECT_S = 20  # An agent that is up gets this long to open its stream for requests.
 _RECENTLY = timedelta(minutes=2)
+_NAMES_TOLD = 10
+_ON_A_GPU = "A Slurm job is offered while it has a process on a GPU. `warpwatch hosts` lists them."
 
 
 def check(subject: Subject) -> None:
@@ -29,8 +33,8 @@ def check(subject: Subject) -> None:
 
 
 def _check_all_ranks(request: CaptureRequest) -> None:
-    if not (request.workload or request.host):
-        raise InputError("To capture all ranks of a job, name its workload.")
+    if not (request.workload or request.slurm_job or request.host):
+        raise InputError("To capture all ranks of a job, name its workload, or give its Slurm id.")
     if request.job or request.pid or request.compare_with or request.max_hosts or request.gpu is not None:
         raise InputError(
             "All ranks are captured together: give no job, pid, GPU, peer or limit on the hosts."
@@ -66,6 +70,7 @@ class Targeting:
 
     def plan(self, request: CaptureRequest, by: str, origin: Origin) -> list[StoredCapture]:
         """With `compare_with`, the peer's capture comes second. With `all_ranks`, the job's comes first."""
+        request = self._with_slurm_id(request)
         check(request)
         if request.all_ranks:
             _check_all_ranks(request)
@@ -79,12 +84,15 @@ class Targeting:
                 self._require(host, may_be_offline=bool(request.queue_s))
         else:
             hosts = self._matching_hosts(request)
+        if request.all_ranks and request.workload and not request.slurm_job:
+            request = self._with_only_job(request, hosts)
         if request.compare_with:
             request = self._alike(request, *hosts, unattended=origin != "person")
         group = new_id()
         captures = [
-            self._timed(draft(request, host, group, by, origin), request.queue_s, len(hosts))
+            self._timed(capture, request.queue_s, len(hosts))
             for host in hosts
+            for capture in self._by_slurm_job(draft(request, host, group, by, origin), request)
         ]
         captures[0] = captures[0].but(
             pid=request.pid,
@@ -93,7 +101,7 @@ class Targeting:
         )
         if request.all_ranks:
             job = draft(request, None, group, by, origin).but(
-                state="running", message="Waiting for the hosts."
+                state="running", message="Waiting for the hosts.", slurm_job=captures[0].slurm_job
             )
             captures = [capture.but(all_ranks=True) for capture in (job, *captures)]
         # The times are a millisecond apart, so that the captures keep their order and can be paged by time.
@@ -112,13 +120,55 @@ class Targeting:
 
     def targets(self, host: str, subject: Subject | Schedule) -> list[Target]:
         offer = self._offers.get(host)
-        return offer.matching(subject.workload, subject.tool, subject.job) if offer else []
+        targets = offer.matching(subject.workload, subject.tool, subject.job) if offer else []
+        id = subject.slurm_job if isinstance(subject, CaptureRequest) else None
+        return [target for target in targets if not id or target.is_of_slurm_job(id)]
 
     def known(self, host: str) -> HostStatus:
         if status := self._fleet.status(host):
             return status
         hint = did_you_mean(host, [status.name for status in self._fleet.statuses()])
         raise NotFoundError(f"There is no host named {host!r}. {hint or '`warpwatch hosts` lists them.'}")
+
+    def _with_slurm_id(self, request: CaptureRequest) -> CaptureRequest:
+        """A `job` that no host's policy has may be a Slurm job's id, and so may the workload `slurm/ID`."""
+        if not (request.slurm_job or is_job_id(request.job) or job_in(request.workload)):
+            return request
+        targets = [target for offer in self._offers.all() for target in offer.targets]
+        if is_job_id(request.job) and all(target.job != request.job for target in targets):
+            request = request.model_copy(update={"job": None, "slurm_job": request.job})
+        if (id := job_in(request.workload)) and any(target.is_of_slurm_job(id) for target in targets):
+            request = request.model_copy(update={"workload": None, "slurm_job": request.slurm_job or id})
+        if request.job and request.slurm_job:
+            raise InputError("Name a job of the host's policy or a Slurm job, not both.")
+        return request
+
+    def _with_only_job(self, request: CaptureRequest, hosts: list[str]) -> CaptureRequest:
+        """Jobs that share a workload, as those of a sweep do, are not ranks of one job."""
+        targets = [target for host in hosts for target in self.targets(host, request)]
+        listed = {t.slurm_listed_id or t.slurm_job or "" for t in targets}
+        jobs = sorted({id.partition("+")[0] for id in listed} - {""})
+        if len(jobs) > 1:
+            raise InputError(
+                f"{request.workload} runs as {len(jobs)} Slurm jobs: {', '.join(jobs[:_NAMES_TOLD])}. "
+                "Choose one with --job."
+            )
+        return request if "" in listed or not jobs else request.model_copy(update={"slurm_job": jobs[0]})
+
+    def _by_slurm_job(self, capture: StoredCapture, request: CaptureRequest) -> list[StoredCapture]:
+        """Each host is asked in its own terms, since an older agent knows a job only by its workload."""
+        if not request.slurm_job:
+            return [capture]
+        workloads = defaultdict(set)
+        for target in self.targets(capture.host or "", request):
+            workloads[target.slurm_job].add(target.workload)
+        if not workloads:
+            raise NotFoundError(f"{capture.host} does not offer the job {request.slurm_job}. {_ON_A_GPU}")
+        captures = [
+            capture.but(slurm_job=id, workload=names.pop() if len(names) == 1 else None)
+            for id, names in workloads.items()
+        ]
+        return captures[:1] if request.compare_with or request.pid or request.gpu is not None else captures
 
     def _require(self, host: str, may_be_offline: bool) -> None:
         if self._offers.connected(host):
@@ -151,13 +201,13 @@ class Targeting:
         )
 
     def _matching_hosts(self, request: CaptureRequest) -> list[str]:
-        if not (request.selector or request.workload or request.job):
+        if not (request.selector or request.workload or request.job or request.slurm_job):
             raise InputError("Say what to capture: a host, a workload, a job or a selector of labels.")
         hosts = self.labelled(request)
         if request.selector and not hosts:
             labels = ",".join(f"{key}={value}" for key, value in request.selector.items())
             raise NotFoundError(f"No host has the labels {labels}. `warpwatch hosts` shows each host's.")
-        if name := request.workload or request.job:
+        if name := request.slurm_job or request.workload or request.job:
             offered = {
                 host: self.targets(host, request)
                 for host in hosts
@@ -169,9 +219,8 @@ class Targeting:
                     if targets:
                         raise WarpwatchError(f"{name!r} cannot be captured on {host}. {targets[0].obstacle}")
                 how = f" for {request.tool}" if request.tool else ""
-                raise NotFoundError(
-                    f"No online host offers {name!r}{how}. `warpwatch hosts` shows what can be captured."
-                )
+                hint = _ON_A_GPU if request.slurm_job else "`warpwatch hosts` shows what can be captured."
+                raise NotFoundError(f"No online host offers {name!r}{how}. {hint}")
         if request.max_hosts:
             hosts = [host for host in hosts if self._reachable(host)] or hosts
         return some(hosts, request.max_hosts)
@@ -191,7 +240,9 @@ class Targeting:
             (pair for pair in ours if pair in theirs), key=lambda pair: (pair[1] == "watch") != unattended
         )
         if len(workloads := sorted({workload for workload, _ in shared})) > 1:
-            raise InputError(f"Both hosts run {', '.join(workloads[:10])}. Choose one with --workload.")
+            raise InputError(
+                f"Both hosts run {', '.join(workloads[:_NAMES_TOLD])}. Choose one with --workload."
+            )
         if not shared or request.job:
             return request
         return request.model_copy(update={"workload": shared[0][0], "tool": shared[0][1]})
