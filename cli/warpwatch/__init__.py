@@ -71,6 +71,7 @@ if TYPE_CHECKING:
         Mark as Mark,
         PeerBand as PeerBand,
         Replica as Replica,
+        SlurmJob as SlurmJob,
         WorkloadSummary as WorkloadSummary,
     )
     from warpwatch_runtime.errors import (

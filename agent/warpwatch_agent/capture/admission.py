@@ -8,7 +8,7 @@ from warpwatch_agent.capture.failure import Refusal
 from warpwatch_agent.capture.policy import Policy
 from warpwatch_agent.capture.probe.late import LateProbeTool, late_target
 from warpwatch_agent.capture.processes import find_process, lineage
-from warpwatch_agent.capture.targets import NOT_STARTED_FOR_IT, WATCH, Targets, matches
+from warpwatch_agent.capture.targets import NOT_STARTED_FOR_IT, WATCH, Targets, is_among
 from warpwatch_agent.capture.tool import Risk, Target
 from warpwatch_agent.sources.processes import PROCESS_PERIOD_S
 from warpwatch_proto.v1 import capture_pb2 as pb
@@ -98,10 +98,10 @@ def _ranked(candidates: Sequence[Target], targets: Targets, *, watch_first: bool
     """The busiest program comes first. Its tools keep their order, but `watch` comes first or last."""
     # A probe may be in only some of the processes that `watch` covers, so the busier of the two counts.
     by_busyness = sorted(candidates, key=targets.busyness)
-    busyness = {(target.workload, target.uid): targets.busyness(target) for target in by_busyness}
+    busyness = {target.program: targets.busyness(target) for target in by_busyness}
 
     def rank(target: Target) -> tuple[tuple[float, float, int], bool]:
-        return busyness[target.workload, target.uid], (target.tool == WATCH) == watch_first
+        return busyness[target.program], (target.tool == WATCH) == watch_first
 
     return sorted(candidates, key=rank, reverse=True)
 
@@ -112,7 +112,11 @@ def _refusal(request: pb.CaptureRequest, target: Target, targets: Targets) -> Re
         return Refusal("policy", obstacle)
     if target.obstacle:
         return Refusal("unavailable", target.obstacle)
-    ranks = {each.pid for each in targets.processes if each.workload == target.workload}
+    ranks = {
+        each.pid
+        for each in targets.processes
+        if (each.workload, each.slurm_job) == (target.workload, target.slurm_job)
+    }
     if request.all_ranks and target.tool != WATCH and not ranks.issubset(target.pids):
         return Refusal(
             "unavailable",
@@ -149,7 +153,9 @@ def _programs(request: pb.CaptureRequest, targets: Targets) -> list[Target]:
     meant = [
         target
         for target in programs
-        if request.workload in ("", target.workload) and request.gpu_uuid in ("", *targets.gpu_uuids(target))
+        if request.workload in ("", target.workload)
+        and request.slurm_job in ("", target.slurm_job)
+        and request.gpu_uuid in ("", *targets.gpu_uuids(target))
     ]
     found = [target for target in meant if request.tool in ("", target.tool)]
     if not request.tool and targets.tool_obstacle(WATCH):
@@ -157,7 +163,7 @@ def _programs(request: pb.CaptureRequest, targets: Targets) -> list[Target]:
     if found:
         return found
     bare = _for_late_attach(request, meant)
-    if allowed := [each for each in bare if matches(each.workload, targets.policy_file.policy.late_attach)]:
+    if allowed := [each for each in bare if is_among(each, targets.policy_file.policy.late_attach)]:
         return allowed
     why = _why_none(request, meant, programs, targets)
     raise Refusal("no_target", f"{why} {targets.late_attach_obstacle(bare[0])}" if bare else why)
@@ -167,8 +173,8 @@ def _for_late_attach(request: pb.CaptureRequest, meant: Sequence[Target]) -> lis
     """The programs that were started for no tool, if a person has asked for the probe by name."""
     if request.automatic or request.tool != LateProbeTool.name:
         return []
-    started = {(target.workload, target.uid) for target in meant if target.tool != WATCH}
-    return [late_target(target) for target in meant if (target.workload, target.uid) not in started]
+    started = {target.program for target in meant if target.tool != WATCH}
+    return [late_target(target) for target in meant if target.program not in started]
 
 
 def _of_process(request: pb.CaptureRequest, targets: Targets) -> list[Target]:
@@ -223,6 +229,8 @@ def _why_none(
         )
     if request.pid:
         return f"Process {request.pid} is not of that workload, or not on that GPU. Give only the pid."
+    if request.slurm_job:
+        return f"The Slurm job {request.slurm_job} has no process on that GPU or this host any more."
     names = {target.workload for target in programs}
     for process in targets.processes:
         on_gpu = request.gpu_uuid in ("", *process.gpu_uuids)

@@ -222,6 +222,7 @@ class Runner:
     async def _capture(self, entry: JournalEntry, choice: Choice) -> None:
         target, request, scratch = choice.target, entry.report.request, disk.name_scratch()
         request.tool, request.workload = target.tool, wire_text(target.workload)
+        request.slurm_job = target.slurm_job
         request.preset, request.seconds = choice.preset, choice.seconds
         entry.scratch = str(scratch)
         facts = {"user": user_name(target.uid), "gpu_uuids": self._targets.gpu_uuids(target)}
@@ -318,7 +319,7 @@ def _counted_for(entry: JournalEntry, others: list[JournalEntry]) -> list[Journa
 
 
 def _bounded(request: pb.CaptureRequest) -> pb.CaptureRequest:
-    texts = ("id", "tool", "workload", "job", "gpu_uuid", "preset", "requested_by")
+    texts = ("id", "tool", "workload", "job", "slurm_job", "gpu_uuid", "preset", "requested_by")
     fields = {name: getattr(request, name)[:256] for name in texts}
     return pb.CaptureRequest(
         **fields,

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from warpwatch_agent.capture.policy import Policy, Schedule
-from warpwatch_agent.capture.targets import WATCH, matches
+from warpwatch_agent.capture.targets import WATCH, is_among
 from warpwatch_proto.v1 import capture_pb2 as pb
 
 _WARM_UP_S = 300  # a program's first minutes say little about it
@@ -62,7 +62,7 @@ def _workloads(schedule: Schedule, offered: Sequence[pb.CaptureTarget]) -> Itera
         return
     for target in offered:
         usable = not target.job and not target.obstacle and schedule.tool in (None, target.tool)
-        if usable and matches(target.workload, [schedule.workload]):
+        if usable and is_among(target, [schedule.workload]):
             yield target.workload
 
 

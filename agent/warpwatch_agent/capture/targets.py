@@ -11,7 +11,9 @@ from fnmatch import fnmatchcase
 
 from warpwatch_agent.capture.policy import Job, PolicyFile
 from warpwatch_agent.capture.tool import GpuProcess, Target, Tool
+from warpwatch_agent.slurm import listed_id
 from warpwatch_agent.sources.source import Reading
+from warpwatch_proto import slurm
 from warpwatch_proto.catalog import GPU, PROCESS
 from warpwatch_proto.limits import wire_text
 from warpwatch_proto.samples import Sample
@@ -59,7 +61,7 @@ class Targets:
             uuids[pid].append(uuid)
         subjects = {pid: sample.subject for (pid, _), sample in self._latest.items()}
         self.processes = [
-            GpuProcess(pid, s.workload, tuple(uuids[pid]), s.user) for pid, s in subjects.items()
+            GpuProcess(pid, s.workload, tuple(uuids[pid]), s.user, s.job) for pid, s in subjects.items()
         ]
         self._seen = seen
         self.changed()
@@ -104,7 +106,7 @@ class Targets:
         policy, user = self.policy_file.policy, user_name(target.uid)
         if (obstacle := self.tool_obstacle(target.tool)) or target.job:
             return obstacle
-        if not matches(target.workload, policy.workloads):
+        if not is_among(target, policy.workloads):
             return self._not_allowed(f"the workload {target.workload}", "workloads", target.workload)
         if not matches(user, policy.users):
             return self._not_allowed(f"programs of the user {user}", "users", user)
@@ -152,8 +154,8 @@ class Targets:
         programs = self.programs()
         covered = {pid for target in programs for pid in target.pids}
         if self.tool_obstacle(WATCH):  # It is worth a mention only where no other tool can step in.
-            started = {(target.workload, target.uid) for target in programs if target.tool != WATCH}
-            programs = [t for t in programs if t.tool != WATCH or (t.workload, t.uid) not in started]
+            started = {target.program for target in programs if target.tool != WATCH}
+            programs = [t for t in programs if t.tool != WATCH or t.program not in started]
         for target in (*self.jobs(), *programs):
             yield pb.CaptureTarget(
                 workload=wire_text(target.workload),
@@ -163,18 +165,22 @@ class Targets:
                 user=target.job.user if target.job else user_name(target.uid),
                 gpu_uuids=self.gpu_uuids(target),
                 obstacle=wire_text(self.policy_obstacle(target) or target.obstacle),
+                slurm_job=target.slurm_job,
+                slurm_listed_id=listed_id(target.slurm_job),
             )
         others = defaultdict(list)
         for process in self.processes:
             if process.pid not in covered:
-                others[process.workload, process.user].append(process)
-        for (workload, user), processes in others.items():
+                others[process.workload, process.user, process.slurm_job].append(process)
+        for (workload, user, slurm_job), processes in others.items():
             yield pb.CaptureTarget(
                 workload=wire_text(workload),
                 pids=[process.pid for process in processes],
                 user=wire_text(user),
                 gpu_uuids=sorted({uuid for process in processes for uuid in process.gpu_uuids}),
                 obstacle=self.why_no_tool(processes[0]),
+                slurm_job=slurm_job,
+                slurm_listed_id=listed_id(slurm_job),
             )
 
     def _not_allowed(self, what: str, key: str, value: str) -> str:
@@ -185,6 +191,14 @@ class Targets:
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def is_among(target: Target | pb.CaptureTarget, patterns: Sequence[str]) -> bool:
+    """A policy may also name a Slurm job as `slurm/ID`, unless the job has been given another name."""
+    by_id = bool(target.slurm_job) and target.workload.startswith(slurm.PREFIX)
+    return matches(target.workload, patterns) or (
+        by_id and matches(slurm.PREFIX + target.slurm_job, patterns)
+    )
 
 
 def user_name(uid: int) -> str:

@@ -26,6 +26,7 @@ class GpuProcess:
     workload: str
     gpu_uuids: tuple[str, ...] = ()
     user: str = ""
+    slurm_job: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,12 @@ class Target:
     preset: str = ""  # set where the preset was fixed when the program started
     busy: bool = False  # an earlier capture of it is still ending, and the next should wait
     obstacle: str = ""  # why it cannot be captured just now, with the remedy
+    slurm_job: str = ""
+
+    @property
+    def program(self) -> tuple[str, int, str]:
+        """What the targets of several tools for one program have in common."""
+        return self.workload, self.uid, self.slurm_job
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,11 @@ from warpwatch_analysis.telemetry.anomalies.rollups import RolledUp
 from warpwatch_analysis.telemetry.anomalies.thresholds import Thresholds
 from warpwatch_analysis.telemetry.coverage import HOUR_MS, MINUTE_MS, sample_hours
 from warpwatch_analysis.telemetry.detectors import hollow_busy, hung
+from warpwatch_proto import slurm
 
 NO_PROCESS_MIB = 64  # A CUDA context alone takes more memory than this.
 # What a workload's name says, in the forms that the agent and the readers of logs give it.
-NAME_PATTERNS = {"job": "^slurm/(.+)$", "namespace": "^([^/]+)/"}
+NAME_PATTERNS = {"job": "^slurm/([^/]+)$", "namespace": "^([^/]+)/"}
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,8 @@ class Waste:
 
 def named_by(workload: str | None, part: str) -> str | None:
     """The "job" or the "namespace" that a workload's name gives."""
-    job, namespace = (re.search(NAME_PATTERNS[each], workload or "") for each in ("job", "namespace"))
-    found = job if part == "job" else None if job else namespace
-    return found[1] if found else None
+    found = re.search(NAME_PATTERNS[part], workload or "")
+    return found[1] if found and found[0] != slurm.PREFIX else None
 
 
 def waste(file: RolledUp, thresholds: Thresholds, anomalies: Iterable[Anomaly] = ()) -> list[Waste]:

@@ -45,9 +45,11 @@ class CaptureCalls(Transport):
         max_hosts: int | None = None,
         queue_s: float | None = None,
         all_ranks: bool | None = None,
+        slurm_job: str | None = None,
     ) -> list[Capture]:
         """Ask a host, or each host with these labels or this workload. It returns without waiting.
 
+        `job` is a job of the hosts' policies, or else a Slurm job's id. `slurm_job` is always the latter.
         With `all_ranks`, the first capture is the whole job's, and the hosts' follow.
         """
         body = _given(locals())

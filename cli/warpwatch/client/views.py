@@ -4,7 +4,16 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from warpwatch.client.transport import Transport
-from warpwatch_proto.api.views import Agent, Facets, HeatMap, HostCharts, Mark, Replica, WorkloadSummary
+from warpwatch_proto.api.views import (
+    Agent,
+    Facets,
+    HeatMap,
+    HostCharts,
+    Mark,
+    Replica,
+    SlurmJob,
+    WorkloadSummary,
+)
 
 
 class ViewCalls(Transport):
@@ -83,6 +92,10 @@ class ViewCalls(Transport):
     def facets(self, *, since: datetime | None = None, until: datetime | None = None) -> Facets:
         """The models, workloads and labels that there are to filter by."""
         return self._ask(Facets, "GET", "/views/facets", {"since": since, "until": until})
+
+    def slurm_job(self, id: int | str) -> list[SlurmJob]:
+        """The workloads of a Slurm job, whether it runs or has ended. Nearly every job has one."""
+        return self._ask(list[SlurmJob], "GET", "/views/slurm-jobs", {"id": id})
 
 
 def _among(

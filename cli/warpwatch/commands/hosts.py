@@ -11,6 +11,7 @@ from warpwatch.connection import connection_options
 from warpwatch.listing import Form, form_options, print_json, print_rows
 from warpwatch_proto.api.captures import Offer
 from warpwatch_proto.api.fleet import Host
+from warpwatch_proto.slurm import job_in
 from warpwatch_runtime.text import printable
 
 COLUMNS = (
@@ -78,7 +79,9 @@ def _capturable(offer: Offer | None) -> str | None:
     tools = defaultdict(list)
     for target in offer.targets if offer else ():
         if target.tool and not target.obstacle:
-            tools[f"job {target.job}" if target.job else target.workload].append(target.tool)
+            name = f"job {target.job}" if target.job else target.workload
+            id = target.slurm_listed_id or target.slurm_job
+            tools[f"{name} [job {id}]" if id and not job_in(name) else name].append(target.tool)
     return ", ".join(f"{name} ({'/'.join(dict.fromkeys(some))})" for name, some in tools.items()) or None
 
 

@@ -9,6 +9,7 @@ from warpwatch.connection import connection_options
 from warpwatch.listing import Form, form_options, print_rows
 from warpwatch.settings import pairs
 from warpwatch_proto.api.incidents import Incident
+from warpwatch_proto.slurm import job_in
 from warpwatch_runtime.errors import UnavailableError
 
 
@@ -50,7 +51,11 @@ def command(
     def look() -> list[GpuRow]:
         hosts = [host for host in client.hosts() if wanted.items() <= host.labels.items()]
         rows = gpu_rows(hosts, _open_incidents(client), sort)
-        return [row for row in rows if workload in (None, row.workload)]
+        job = job_in(workload)
+        of_job = {
+            (host.name, each.gpu) for host in hosts for each in host.processes if job and each.job == job
+        }
+        return [row for row in rows if workload in (None, row.workload) or (row.host, row.gpu) in of_job]
 
     rows, trouble = look(), ""
     if once or form != "table" or not sys.stdout.isatty():

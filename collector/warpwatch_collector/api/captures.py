@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
 from fastapi.responses import Response
 
 from warpwatch_collector.api import capture_files
@@ -18,6 +18,7 @@ from warpwatch_collector.control.captures.models import (
 )
 from warpwatch_collector.control.captures.results import TrendPoint
 from warpwatch_collector.control.captures.schedules import ScheduleRequest
+from warpwatch_collector.query import slurm_jobs
 from warpwatch_collector.query.step_chart import StepQuery, step_chart
 from warpwatch_collector.times import Time, now
 from warpwatch_proto.api.captures import Capture, Offer, Schedule, StepChart
@@ -119,9 +120,21 @@ def list_windows(
     return captures.windows(start, end, host)
 
 
+def _workload(workload: str, database: TheDatabase) -> str:
+    return slurm_jobs.workload_of(database, workload)
+
+
+Workload = Annotated[str, Depends(_workload)]
+
+
 @router.get("/capture-trends/kernels")
 def get_kernel_trend(
-    workload: str, captures: TheCaptures, _: Viewer, days: Days = 28, host: str | None = None, top: Top = 10
+    workload: Workload,
+    captures: TheCaptures,
+    _: Viewer,
+    days: Days = 28,
+    host: str | None = None,
+    top: Top = 10,
 ) -> list[TrendPoint]:
     """A workload's longest kernels, day by day."""
     return captures.results.kernel_trend(workload, now() - timedelta(days=days), host, top)
@@ -129,7 +142,12 @@ def get_kernel_trend(
 
 @router.get("/capture-trends/stages")
 def get_stage_trend(
-    workload: str, captures: TheCaptures, _: Viewer, days: Days = 28, host: str | None = None, top: Top = 10
+    workload: Workload,
+    captures: TheCaptures,
+    _: Viewer,
+    days: Days = 28,
+    host: str | None = None,
+    top: Top = 10,
 ) -> list[TrendPoint]:
     """A workload's longest stages, day by day."""
     return captures.results.stage_trend(workload, now() - timedelta(days=days), host, top)
@@ -138,7 +156,9 @@ def get_stage_trend(
 @router.get("/capture-trends/steps")
 def get_step_chart(query: Annotated[StepQuery, Query()], database: TheDatabase, _: Viewer) -> StepChart:
     """A workload's step time, from its scheduled captures."""
-    return step_chart(database, query, SCHEDULED)
+    return step_chart(
+        database, query.model_copy(update={"workload": _workload(query.workload, database)}), SCHEDULED
+    )
 
 
 @router.get("/schedules")

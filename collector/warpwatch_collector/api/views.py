@@ -12,7 +12,7 @@ from warpwatch_collector.control.captures.captures import Captures
 from warpwatch_collector.control.incidents.models import IncidentFilter
 from warpwatch_collector.control.incidents.store import IncidentStore
 from warpwatch_collector.fleet import Fleet
-from warpwatch_collector.query import summaries
+from warpwatch_collector.query import slurm_jobs, summaries
 from warpwatch_collector.query.heat_map import HeatMapQuery, heat_map
 from warpwatch_collector.query.host_charts import (
     MAX_OF_A_KIND,
@@ -23,7 +23,16 @@ from warpwatch_collector.query.host_charts import (
 )
 from warpwatch_collector.query.reader import Reader
 from warpwatch_collector.query.selection import Period, Selection
-from warpwatch_proto.api.views import Agent, Facets, HeatMap, HostCharts, Mark, Replica, WorkloadSummary
+from warpwatch_proto.api.views import (
+    Agent,
+    Facets,
+    HeatMap,
+    HostCharts,
+    Mark,
+    Replica,
+    SlurmJob,
+    WorkloadSummary,
+)
 from warpwatch_proto.catalog import GPU
 
 router = APIRouter(prefix="/views", tags=["views"])
@@ -98,6 +107,14 @@ async def get_facets(
 ) -> Facets:
     """The models, workloads and labels that the dashboard can filter by."""
     return await readers.run(lambda reader: summaries.facets(reader, fleet, enrolments, query))
+
+
+@router.get("/slurm-jobs")
+async def find_slurm_job(
+    id: Annotated[str, Query(min_length=1, max_length=32)], readers: TheReaders, _: Viewer
+) -> list[SlurmJob]:
+    """The workloads of the Slurm job with this id, whether it runs or has ended."""
+    return await readers.run(lambda reader: slurm_jobs.find(reader, id))
 
 
 def _incident_marks(incidents: IncidentStore, query: HostQuery) -> Iterator[Mark]:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from pydantic import BaseModel, Field
 
 from warpwatch_collector.fleet import Fleet
-from warpwatch_collector.query import labels
+from warpwatch_collector.query import labels, slurm_jobs
 from warpwatch_collector.query.reader import Reader
 from warpwatch_collector.store.database import at_ms, literal
 from warpwatch_collector.store.sample_tables import HOUR, MINUTE, RAW, Level, table_name
@@ -119,4 +119,8 @@ class Selection(Period, frozen=True):
         if self.label:
             hosts.append(labels.having_sql(reader, fleet, self.label))
         model = "true" if self.model is None else f"t.model = {literal(self.model)}"
+        if job := slurm_jobs.meant_by(reader, self.workload):
+            return GpuFilter(
+                " AND ".join(hosts), f"{model} AND {slurm_jobs.gpus_sql(reader, job)}", job.workload
+            )
         return GpuFilter(" AND ".join(hosts), model, self.workload)

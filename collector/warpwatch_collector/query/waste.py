@@ -17,6 +17,7 @@ from warpwatch_collector.store.database import literal
 from warpwatch_collector.store.sample_tables import HOUR, table_name
 from warpwatch_collector.store.workload_tables import by_workload_sql, workload_table
 from warpwatch_collector.times import Time, at, time_range
+from warpwatch_proto import slurm
 from warpwatch_proto.api.incidents import WasteReport, WasteRow
 from warpwatch_proto.catalog import GPU, PROCESS
 
@@ -44,7 +45,7 @@ def waste(
 ) -> WasteReport:
     edges = time_range(wanted.since, wanted.until or now, _USUAL_RANGE)
     span = Span(*(round(edge.timestamp() * 1000) for edge in edges)).widened(HOUR)
-    sums = ", ".join(f"sum(h.{name}) AS {name}" for name in _FIGURES)
+    sums = ", ".join(f"sum(h.{name} * h.share) AS {name}" for name in _FIGURES)
     # ROLLUP adds the total, in the same pass.
     total, *rows = reader.select(f"""
         SELECT name, grouping(name) AS is_total, {sums}
@@ -63,8 +64,9 @@ def waste(
 
 
 def _hours_sql(reader: Reader, by: str, span: Span, limits: Thresholds, prices: Prices) -> str:
-    """A row for each hour of each GPU and workload, with its `name` and its `_FIGURES`."""
+    """A row for each hour of each GPU and workload, with its `name`, its `_FIGURES` and their `share`."""
     name, joins = _grouping_sql(by, span)
+    share = "if(owner.share > 0, owner.share, 1)" if by == "job" else "1"
     stuck = dict.fromkeys(_TOTALS, "0")
     if hangs := hung_sql(reader, span, _TOTALS):
         joins += f" GLOBAL LEFT JOIN ({hangs}) AS stuck USING (time, host, gpu, workload)"
@@ -82,7 +84,7 @@ def _hours_sql(reader: Reader, by: str, span: Span, limits: Thresholds, prices: 
             {literal(hollow_busy.KIND not in limits.disabled)} AND NOT is_idle
                 AND util >= {limits.hollow_util_pct} AND active <= {limits.hollow_ratio} * util AS is_hollow,
             is_hollow OR util < {limits.waste_underused_pct} AS is_wasted
-        SELECT {name} AS name, sample_h * w_util_pct_count AS observed,
+        SELECT {name} AS name, {share} AS share, sample_h * w_util_pct_count AS observed,
             sample_h * {stuck["util_pct_count"]} AS hung, sample_h * {rest["reserved_count"]} AS reserved,
             sample_h * judged * is_hollow AS hollow,
             hung + reserved + sample_h * judged * is_idle AS idle,
@@ -114,8 +116,15 @@ def _grouping_sql(by: str, span: Span) -> tuple[str, str]:
         SELECT {key} AS key, argMax(t.{by}, ifNull(mem_used_mib_sum, 0)) AS value
         FROM {table_name(PROCESS, HOUR)} AS t WHERE {span.sql} GROUP BY key
     ) AS owner ON {key} = owner.key"""
+    if by == "job":  # A workload's jobs may follow each other within an hour. They share it by their time.
+        join = f"""GLOBAL ALL LEFT JOIN (
+            SELECT key, value, seen / sum(seen) OVER (PARTITION BY key) AS share FROM (
+                SELECT {key} AS key, t.job AS value, max(t.samples) AS seen
+                FROM {table_name(PROCESS, HOUR)} AS t WHERE {span.sql} AND t.job != '' GROUP BY key, value)
+        ) AS owner ON {key} = owner.key"""
     job, namespace = (f"extract(t.workload, {literal(NAME_PATTERNS[each])})" for each in ("job", "namespace"))
-    by_name = {"user": "''", "job": job, "namespace": f"if({job} = '', {namespace}, '')"}[by]
+    of_slurm = f"startsWith(t.workload, {literal(slurm.PREFIX)})"
+    by_name = {"user": "''", "job": job, "namespace": f"if({of_slurm}, '', {namespace})"}[by]
     return f"if(owner.value != '', owner.value, {by_name})", join
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
+from warpwatch_proto.slurm import job_in
+
 OPEN_STATES = ("queued", "running", "uploading", "analysing")
 
 
@@ -56,6 +58,7 @@ class Capture:
     compute_fraction: float | None = None
     communication_fraction: float | None = None
     copy_fraction: float | None = None
+    slurm_job: str | None = None
 
     @property
     def is_whole_job(self) -> bool:
@@ -85,6 +88,13 @@ class Target:
     user: str | None = None
     gpu_uuids: list[str] = field(default_factory=list)
     obstacle: str | None = None  # why it cannot be captured, and how to make it so
+    slurm_job: str | None = None
+    slurm_listed_id: str | None = None  # as squeue shows that job, where that differs: "120_7" or "120+1"
+
+    def is_of_slurm_job(self, id: str | None) -> bool:
+        """A heterogeneous job's id stands for all of its components."""
+        listed = self.slurm_listed_id or ""
+        return bool(id) and (id in (self.slurm_job, listed) or listed.startswith(f"{id}+"))
 
 
 @dataclass(frozen=True)
@@ -130,7 +140,7 @@ class Offer:
             target
             for target in self.targets
             if target.job == job
-            and workload in (None, target.workload)
+            and (workload in (None, target.workload) or target.is_of_slurm_job(job_in(workload)))
             and (tool is None or target.tool in (tool, None))
             and (gpu_uuid is None or gpu_uuid in target.gpu_uuids)
         ]

@@ -70,6 +70,7 @@ class Incident:
     workloads: list[str] = field(default_factory=list)  # all that it touches
     namespaces: list[str] = field(default_factory=list)  # of the processes on its GPUs
     labels: dict[str, list[str]] = field(default_factory=dict)  # the values that its hosts have
+    slurm_jobs: list[str] = field(default_factory=list)  # the ids of all that it touches
 
 
 @dataclass(frozen=True)

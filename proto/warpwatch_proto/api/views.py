@@ -115,6 +115,17 @@ class Facets:
 
 
 @dataclass(frozen=True)
+class SlurmJob:
+    id: str
+    workload: str
+    user: str
+    hosts: int
+    gpus: int
+    start: datetime  # to the minute while minutes are kept, and then to the hour
+    end: datetime  # when it was last seen on a GPU
+
+
+@dataclass(frozen=True)
 class Agent:
     name: str
     online: bool

@@ -24,17 +24,17 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n warpwatch_proto/v1/capture.proto\x12\x0cwarpwatch.v1\"\x0e\n\x0c\x43lockRequest\"\x1f\n\x0c\x43lockReading\x12\x0f\n\x07time_ms\x18\x01 \x01(\x03\"\xaa\x01\n\rCaptureUplink\x12+\n\x05offer\x18\x01 \x01(\x0b\x32\x1a.warpwatch.v1.CaptureOfferH\x00\x12-\n\x06report\x18\x02 \x01(\x0b\x32\x1b.warpwatch.v1.CaptureReportH\x00\x12\x35\n\x0braw_refusal\x18\x03 \x01(\x0b\x32\x1e.warpwatch.v1.RawReportRefusalH\x00\x42\x06\n\x04\x62ody\"\xd9\x01\n\x0f\x43\x61ptureDownlink\x12/\n\x07request\x18\x01 \x01(\x0b\x32\x1c.warpwatch.v1.CaptureRequestH\x00\x12-\n\x06\x63\x61ncel\x18\x02 \x01(\x0b\x32\x1b.warpwatch.v1.CaptureCancelH\x00\x12/\n\x07receipt\x18\x03 \x01(\x0b\x32\x1c.warpwatch.v1.CaptureReceiptH\x00\x12-\n\x05\x66\x65tch\x18\x04 \x01(\x0b\x32\x1c.warpwatch.v1.RawReportFetchH\x00\x42\x06\n\x04\x62ody\"\x84\x02\n\x0c\x43\x61ptureOffer\x12,\n\x07targets\x18\x01 \x03(\x0b\x32\x1b.warpwatch.v1.CaptureTarget\x12(\n\x05tools\x18\x02 \x03(\x0b\x32\x19.warpwatch.v1.CaptureTool\x12\x16\n\x0epolicy_problem\x18\x03 \x01(\t\x12\x13\n\x0bmax_seconds\x18\x04 \x01(\x01\x12\x13\n\x0braw_reports\x18\x05 \x01(\x08\x12\x11\n\tautomatic\x18\x06 \x01(\x08\x12\x34\n\tschedules\x18\x07 \x03(\x0b\x32!.warpwatch.v1.HostCaptureSchedule\x12\x11\n\ttakes_pid\x18\x08 \x01(\x08\"}\n\rCaptureTarget\x12\x10\n\x08workload\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12\x0c\n\x04pids\x18\x04 \x03(\r\x12\x0c\n\x04user\x18\x05 \x01(\t\x12\x11\n\tgpu_uuids\x18\x06 \x03(\t\x12\x10\n\x08obstacle\x18\x07 \x01(\t\">\n\x0b\x43\x61ptureTool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07presets\x18\x02 \x03(\t\x12\x10\n\x08obstacle\x18\x03 \x01(\t\"\x80\x01\n\x13HostCaptureSchedule\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x65very_s\x18\x02 \x01(\x01\x12\x0c\n\x04\x63ron\x18\x03 \x01(\t\x12\x0c\n\x04tool\x18\x04 \x01(\t\x12\x10\n\x08workload\x18\x05 \x01(\t\x12\x0b\n\x03job\x18\x06 \x01(\t\x12\x0f\n\x07seconds\x18\x07 \x01(\x01\"\xc5\x01\n\x0e\x43\x61ptureRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x10\n\x08workload\x18\x03 \x01(\t\x12\x0b\n\x03job\x18\x04 \x01(\t\x12\x10\n\x08gpu_uuid\x18\x05 \x01(\t\x12\x0e\n\x06preset\x18\x06 \x01(\t\x12\x0f\n\x07seconds\x18\x07 \x01(\x01\x12\x14\n\x0crequested_by\x18\x08 \x01(\t\x12\x11\n\tautomatic\x18\t \x01(\x08\x12\x0b\n\x03pid\x18\n \x01(\r\x12\x11\n\tall_ranks\x18\x0b \x01(\x08\"1\n\rCaptureCancel\x12\n\n\x02id\x18\x01 \x01(\t\x12\x14\n\x0crequested_by\x18\x02 \x01(\t\"\x9f\x03\n\rCaptureReport\x12-\n\x07request\x18\x01 \x01(\x0b\x32\x1c.warpwatch.v1.CaptureRequest\x12\x10\n\x08revision\x18\x02 \x01(\r\x12-\n\x05state\x18\x03 \x01(\x0e\x32\x1e.warpwatch.v1.HostCaptureState\x12\x12\n\ncreated_ms\x18\x04 \x01(\x03\x12\x12\n\nupdated_ms\x18\x05 \x01(\x03\x12\x17\n\x0fwindow_start_ms\x18\x06 \x01(\x03\x12\x15\n\rwindow_end_ms\x18\x07 \x01(\x03\x12\x11\n\tgpu_uuids\x18\x08 \x03(\t\x12\x0c\n\x04user\x18\t \x01(\t\x12\r\n\x05\x63\x61use\x18\n \x01(\t\x12\x0f\n\x07message\x18\x0b \x01(\t\x12(\n\x06result\x18\x0c \x01(\x0b\x32\x18.warpwatch.v1.UploadFile\x12\x18\n\x10raw_report_bytes\x18\r \x01(\x04\x12\x10\n\x08warnings\x18\x0e \x03(\t\x12\x16\n\x0ehost_scheduled\x18\x0f \x01(\x08\x12\x17\n\x0fworth_repeating\x18\x10 \x01(\x08\".\n\x0e\x43\x61ptureReceipt\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\r\"2\n\x0eRawReportFetch\x12\n\n\x02id\x18\x01 \x01(\t\x12\x14\n\x0crequested_by\x18\x02 \x01(\t\"/\n\x10RawReportRefusal\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"h\n\nUploadFile\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.warpwatch.v1.UploadKind\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\x12\x0e\n\x06sha256\x18\x03 \x01(\x0c\x12\x0e\n\x06suffix\x18\x04 \x01(\t\"n\n\x0bUploadChunk\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\x04\x66ile\x18\x02 \x01(\x0b\x32\x18.warpwatch.v1.UploadFile\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\r\n\x05\x63rc32\x18\x05 \x01(\x07\"2\n\x0eUploadProgress\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x10\n\x08\x63omplete\x18\x02 \x01(\x08*\x99\x02\n\x10HostCaptureState\x12\"\n\x1eHOST_CAPTURE_STATE_UNSPECIFIED\x10\x00\x12\x1d\n\x19HOST_CAPTURE_STATE_QUEUED\x10\x01\x12\x1e\n\x1aHOST_CAPTURE_STATE_RUNNING\x10\x02\x12 \n\x1cHOST_CAPTURE_STATE_UPLOADING\x10\x03\x12\x1f\n\x1bHOST_CAPTURE_STATE_UPLOADED\x10\x04\x12\x1d\n\x19HOST_CAPTURE_STATE_FAILED\x10\x05\x12\x1e\n\x1aHOST_CAPTURE_STATE_REFUSED\x10\x06\x12 \n\x1cHOST_CAPTURE_STATE_CANCELLED\x10\x07*u\n\nUploadKind\x12\x1b\n\x17UPLOAD_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11UPLOAD_KIND_TRACE\x10\x01\x12\x17\n\x13UPLOAD_KIND_KERNELS\x10\x02\x12\x1a\n\x16UPLOAD_KIND_RAW_REPORT\x10\x03\x32\xdd\x01\n\x08\x43\x61ptures\x12I\n\x07\x43ontrol\x12\x1b.warpwatch.v1.CaptureUplink\x1a\x1d.warpwatch.v1.CaptureDownlink(\x01\x30\x01\x12\x41\n\x06Upload\x12\x19.warpwatch.v1.UploadChunk\x1a\x1c.warpwatch.v1.UploadProgress\x12\x43\n\tReadClock\x12\x1a.warpwatch.v1.ClockRequest\x1a\x1a.warpwatch.v1.ClockReadingb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n warpwatch_proto/v1/capture.proto\x12\x0cwarpwatch.v1\"\x0e\n\x0c\x43lockRequest\"\x1f\n\x0c\x43lockReading\x12\x0f\n\x07time_ms\x18\x01 \x01(\x03\"\xaa\x01\n\rCaptureUplink\x12+\n\x05offer\x18\x01 \x01(\x0b\x32\x1a.warpwatch.v1.CaptureOfferH\x00\x12-\n\x06report\x18\x02 \x01(\x0b\x32\x1b.warpwatch.v1.CaptureReportH\x00\x12\x35\n\x0braw_refusal\x18\x03 \x01(\x0b\x32\x1e.warpwatch.v1.RawReportRefusalH\x00\x42\x06\n\x04\x62ody\"\xd9\x01\n\x0f\x43\x61ptureDownlink\x12/\n\x07request\x18\x01 \x01(\x0b\x32\x1c.warpwatch.v1.CaptureRequestH\x00\x12-\n\x06\x63\x61ncel\x18\x02 \x01(\x0b\x32\x1b.warpwatch.v1.CaptureCancelH\x00\x12/\n\x07receipt\x18\x03 \x01(\x0b\x32\x1c.warpwatch.v1.CaptureReceiptH\x00\x12-\n\x05\x66\x65tch\x18\x04 \x01(\x0b\x32\x1c.warpwatch.v1.RawReportFetchH\x00\x42\x06\n\x04\x62ody\"\x84\x02\n\x0c\x43\x61ptureOffer\x12,\n\x07targets\x18\x01 \x03(\x0b\x32\x1b.warpwatch.v1.CaptureTarget\x12(\n\x05tools\x18\x02 \x03(\x0b\x32\x19.warpwatch.v1.CaptureTool\x12\x16\n\x0epolicy_problem\x18\x03 \x01(\t\x12\x13\n\x0bmax_seconds\x18\x04 \x01(\x01\x12\x13\n\x0braw_reports\x18\x05 \x01(\x08\x12\x11\n\tautomatic\x18\x06 \x01(\x08\x12\x34\n\tschedules\x18\x07 \x03(\x0b\x32!.warpwatch.v1.HostCaptureSchedule\x12\x11\n\ttakes_pid\x18\x08 \x01(\x08\"\xa9\x01\n\rCaptureTarget\x12\x10\n\x08workload\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12\x0c\n\x04pids\x18\x04 \x03(\r\x12\x0c\n\x04user\x18\x05 \x01(\t\x12\x11\n\tgpu_uuids\x18\x06 \x03(\t\x12\x10\n\x08obstacle\x18\x07 \x01(\t\x12\x11\n\tslurm_job\x18\x08 \x01(\t\x12\x17\n\x0fslurm_listed_id\x18\t \x01(\t\">\n\x0b\x43\x61ptureTool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07presets\x18\x02 \x03(\t\x12\x10\n\x08obstacle\x18\x03 \x01(\t\"\x80\x01\n\x13HostCaptureSchedule\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x65very_s\x18\x02 \x01(\x01\x12\x0c\n\x04\x63ron\x18\x03 \x01(\t\x12\x0c\n\x04tool\x18\x04 \x01(\t\x12\x10\n\x08workload\x18\x05 \x01(\t\x12\x0b\n\x03job\x18\x06 \x01(\t\x12\x0f\n\x07seconds\x18\x07 \x01(\x01\"\xd8\x01\n\x0e\x43\x61ptureRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x10\n\x08workload\x18\x03 \x01(\t\x12\x0b\n\x03job\x18\x04 \x01(\t\x12\x10\n\x08gpu_uuid\x18\x05 \x01(\t\x12\x0e\n\x06preset\x18\x06 \x01(\t\x12\x0f\n\x07seconds\x18\x07 \x01(\x01\x12\x14\n\x0crequested_by\x18\x08 \x01(\t\x12\x11\n\tautomatic\x18\t \x01(\x08\x12\x0b\n\x03pid\x18\n \x01(\r\x12\x11\n\tall_ranks\x18\x0b \x01(\x08\x12\x11\n\tslurm_job\x18\x0c \x01(\t\"1\n\rCaptureCancel\x12\n\n\x02id\x18\x01 \x01(\t\x12\x14\n\x0crequested_by\x18\x02 \x01(\t\"\x9f\x03\n\rCaptureReport\x12-\n\x07request\x18\x01 \x01(\x0b\x32\x1c.warpwatch.v1.CaptureRequest\x12\x10\n\x08revision\x18\x02 \x01(\r\x12-\n\x05state\x18\x03 \x01(\x0e\x32\x1e.warpwatch.v1.HostCaptureState\x12\x12\n\ncreated_ms\x18\x04 \x01(\x03\x12\x12\n\nupdated_ms\x18\x05 \x01(\x03\x12\x17\n\x0fwindow_start_ms\x18\x06 \x01(\x03\x12\x15\n\rwindow_end_ms\x18\x07 \x01(\x03\x12\x11\n\tgpu_uuids\x18\x08 \x03(\t\x12\x0c\n\x04user\x18\t \x01(\t\x12\r\n\x05\x63\x61use\x18\n \x01(\t\x12\x0f\n\x07message\x18\x0b \x01(\t\x12(\n\x06result\x18\x0c \x01(\x0b\x32\x18.warpwatch.v1.UploadFile\x12\x18\n\x10raw_report_bytes\x18\r \x01(\x04\x12\x10\n\x08warnings\x18\x0e \x03(\t\x12\x16\n\x0ehost_scheduled\x18\x0f \x01(\x08\x12\x17\n\x0fworth_repeating\x18\x10 \x01(\x08\".\n\x0e\x43\x61ptureReceipt\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\r\"2\n\x0eRawReportFetch\x12\n\n\x02id\x18\x01 \x01(\t\x12\x14\n\x0crequested_by\x18\x02 \x01(\t\"/\n\x10RawReportRefusal\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"h\n\nUploadFile\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.warpwatch.v1.UploadKind\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\x12\x0e\n\x06sha256\x18\x03 \x01(\x0c\x12\x0e\n\x06suffix\x18\x04 \x01(\t\"n\n\x0bUploadChunk\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\x04\x66ile\x18\x02 \x01(\x0b\x32\x18.warpwatch.v1.UploadFile\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\r\n\x05\x63rc32\x18\x05 \x01(\x07\"2\n\x0eUploadProgress\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x10\n\x08\x63omplete\x18\x02 \x01(\x08*\x99\x02\n\x10HostCaptureState\x12\"\n\x1eHOST_CAPTURE_STATE_UNSPECIFIED\x10\x00\x12\x1d\n\x19HOST_CAPTURE_STATE_QUEUED\x10\x01\x12\x1e\n\x1aHOST_CAPTURE_STATE_RUNNING\x10\x02\x12 \n\x1cHOST_CAPTURE_STATE_UPLOADING\x10\x03\x12\x1f\n\x1bHOST_CAPTURE_STATE_UPLOADED\x10\x04\x12\x1d\n\x19HOST_CAPTURE_STATE_FAILED\x10\x05\x12\x1e\n\x1aHOST_CAPTURE_STATE_REFUSED\x10\x06\x12 \n\x1cHOST_CAPTURE_STATE_CANCELLED\x10\x07*u\n\nUploadKind\x12\x1b\n\x17UPLOAD_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11UPLOAD_KIND_TRACE\x10\x01\x12\x17\n\x13UPLOAD_KIND_KERNELS\x10\x02\x12\x1a\n\x16UPLOAD_KIND_RAW_REPORT\x10\x03\x32\xdd\x01\n\x08\x43\x61ptures\x12I\n\x07\x43ontrol\x12\x1b.warpwatch.v1.CaptureUplink\x1a\x1d.warpwatch.v1.CaptureDownlink(\x01\x30\x01\x12\x41\n\x06Upload\x12\x19.warpwatch.v1.UploadChunk\x1a\x1c.warpwatch.v1.UploadProgress\x12\x43\n\tReadClock\x12\x1a.warpwatch.v1.ClockRequest\x1a\x1a.warpwatch.v1.ClockReadingb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'warpwatch_proto.v1.capture_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_HOSTCAPTURESTATE']._serialized_start=2166
-  _globals['_HOSTCAPTURESTATE']._serialized_end=2447
-  _globals['_UPLOADKIND']._serialized_start=2449
-  _globals['_UPLOADKIND']._serialized_end=2566
+  _globals['_HOSTCAPTURESTATE']._serialized_start=2230
+  _globals['_HOSTCAPTURESTATE']._serialized_end=2511
+  _globals['_UPLOADKIND']._serialized_start=2513
+  _globals['_UPLOADKIND']._serialized_end=2630
   _globals['_CLOCKREQUEST']._serialized_start=50
   _globals['_CLOCKREQUEST']._serialized_end=64
   _globals['_CLOCKREADING']._serialized_start=66
@@ -45,30 +45,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CAPTUREDOWNLINK']._serialized_end=490
   _globals['_CAPTUREOFFER']._serialized_start=493
   _globals['_CAPTUREOFFER']._serialized_end=753
-  _globals['_CAPTURETARGET']._serialized_start=755
-  _globals['_CAPTURETARGET']._serialized_end=880
-  _globals['_CAPTURETOOL']._serialized_start=882
-  _globals['_CAPTURETOOL']._serialized_end=944
-  _globals['_HOSTCAPTURESCHEDULE']._serialized_start=947
-  _globals['_HOSTCAPTURESCHEDULE']._serialized_end=1075
-  _globals['_CAPTUREREQUEST']._serialized_start=1078
-  _globals['_CAPTUREREQUEST']._serialized_end=1275
-  _globals['_CAPTURECANCEL']._serialized_start=1277
-  _globals['_CAPTURECANCEL']._serialized_end=1326
-  _globals['_CAPTUREREPORT']._serialized_start=1329
-  _globals['_CAPTUREREPORT']._serialized_end=1744
-  _globals['_CAPTURERECEIPT']._serialized_start=1746
-  _globals['_CAPTURERECEIPT']._serialized_end=1792
-  _globals['_RAWREPORTFETCH']._serialized_start=1794
-  _globals['_RAWREPORTFETCH']._serialized_end=1844
-  _globals['_RAWREPORTREFUSAL']._serialized_start=1846
-  _globals['_RAWREPORTREFUSAL']._serialized_end=1893
-  _globals['_UPLOADFILE']._serialized_start=1895
-  _globals['_UPLOADFILE']._serialized_end=1999
-  _globals['_UPLOADCHUNK']._serialized_start=2001
-  _globals['_UPLOADCHUNK']._serialized_end=2111
-  _globals['_UPLOADPROGRESS']._serialized_start=2113
-  _globals['_UPLOADPROGRESS']._serialized_end=2163
-  _globals['_CAPTURES']._serialized_start=2569
-  _globals['_CAPTURES']._serialized_end=2790
+  _globals['_CAPTURETARGET']._serialized_start=756
+  _globals['_CAPTURETARGET']._serialized_end=925
+  _globals['_CAPTURETOOL']._serialized_start=927
+  _globals['_CAPTURETOOL']._serialized_end=989
+  _globals['_HOSTCAPTURESCHEDULE']._serialized_start=992
+  _globals['_HOSTCAPTURESCHEDULE']._serialized_end=1120
+  _globals['_CAPTUREREQUEST']._serialized_start=1123
+  _globals['_CAPTUREREQUEST']._serialized_end=1339
+  _globals['_CAPTURECANCEL']._serialized_start=1341
+  _globals['_CAPTURECANCEL']._serialized_end=1390
+  _globals['_CAPTUREREPORT']._serialized_start=1393
+  _globals['_CAPTUREREPORT']._serialized_end=1808
+  _globals['_CAPTURERECEIPT']._serialized_start=1810
+  _globals['_CAPTURERECEIPT']._serialized_end=1856
+  _globals['_RAWREPORTFETCH']._serialized_start=1858
+  _globals['_RAWREPORTFETCH']._serialized_end=1908
+  _globals['_RAWREPORTREFUSAL']._serialized_start=1910
+  _globals['_RAWREPORTREFUSAL']._serialized_end=1957
+  _globals['_UPLOADFILE']._serialized_start=1959
+  _globals['_UPLOADFILE']._serialized_end=2063
+  _globals['_UPLOADCHUNK']._serialized_start=2065
+  _globals['_UPLOADCHUNK']._serialized_end=2175
+  _globals['_UPLOADPROGRESS']._serialized_start=2177
+  _globals['_UPLOADPROGRESS']._serialized_end=2227
+  _globals['_CAPTURES']._serialized_start=2633
+  _globals['_CAPTURES']._serialized_end=2854
 # @@protoc_insertion_point(module_scope)

@@ -269,6 +269,8 @@ class CaptureTarget(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     GPU_UUIDS_FIELD_NUMBER: _builtins.int
     OBSTACLE_FIELD_NUMBER: _builtins.int
+    SLURM_JOB_FIELD_NUMBER: _builtins.int
+    SLURM_LISTED_ID_FIELD_NUMBER: _builtins.int
     workload: _builtins.str
     """The workload's name, as in the samples. For a job, the job's name."""
     job: _builtins.str
@@ -279,6 +281,10 @@ class CaptureTarget(_message.Message):
     """The user that it runs as."""
     obstacle: _builtins.str
     """Empty when it can be captured. Otherwise why not, and how to make it so."""
+    slurm_job: _builtins.str
+    """The id of its Slurm job. Two jobs of one workload are two targets."""
+    slurm_listed_id: _builtins.str
+    """That job as squeue shows it, where that differs: "120_7" in an array, or "120+1" in a heterogeneous job."""
     @_builtins.property
     def pids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Its processes that are on a GPU, by the host's numbering."""
@@ -297,10 +303,12 @@ class CaptureTarget(_message.Message):
         user: _builtins.str = ...,
         gpu_uuids: _abc.Iterable[_builtins.str] | None = ...,
         obstacle: _builtins.str = ...,
+        slurm_job: _builtins.str = ...,
+        slurm_listed_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpu_uuids", b"gpu_uuids", "job", b"job", "obstacle", b"obstacle", "pids", b"pids", "tool", b"tool", "user", b"user", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpu_uuids", b"gpu_uuids", "job", b"job", "obstacle", b"obstacle", "pids", b"pids", "slurm_job", b"slurm_job", "slurm_listed_id", b"slurm_listed_id", "tool", b"tool", "user", b"user", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -397,6 +405,7 @@ class CaptureRequest(_message.Message):
     AUTOMATIC_FIELD_NUMBER: _builtins.int
     PID_FIELD_NUMBER: _builtins.int
     ALL_RANKS_FIELD_NUMBER: _builtins.int
+    SLURM_JOB_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique for good: 1 to 64 ASCII letters, digits, '-' and '_'."""
     tool: _builtins.str
@@ -425,6 +434,8 @@ class CaptureRequest(_message.Message):
     """Set when the other hosts of a job are asked at the same moment. The window must cover all of the workload's
     processes, and opens a fixed time after the request arrives. "watch" comes first.
     """
+    slurm_job: _builtins.str
+    """If set, only this Slurm job will do. An older agent ignores it, but has the id in the workload's name."""
     def __init__(
         self,
         *,
@@ -439,10 +450,11 @@ class CaptureRequest(_message.Message):
         automatic: _builtins.bool = ...,
         pid: _builtins.int = ...,
         all_ranks: _builtins.bool = ...,
+        slurm_job: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_ranks", b"all_ranks", "automatic", b"automatic", "gpu_uuid", b"gpu_uuid", "id", b"id", "job", b"job", "pid", b"pid", "preset", b"preset", "requested_by", b"requested_by", "seconds", b"seconds", "tool", b"tool", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_ranks", b"all_ranks", "automatic", b"automatic", "gpu_uuid", b"gpu_uuid", "id", b"id", "job", b"job", "pid", b"pid", "preset", b"preset", "requested_by", b"requested_by", "seconds", b"seconds", "slurm_job", b"slurm_job", "tool", b"tool", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

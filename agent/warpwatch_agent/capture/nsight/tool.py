@@ -54,6 +54,7 @@ class NsightTool(Tool):
             preset=program.preset,
             busy=program.busy,
             obstacle=obstacle,
+            slurm_job=own[0].slurm_job if own else "",
         )
 
     async def record(self, order: Order) -> Recording:

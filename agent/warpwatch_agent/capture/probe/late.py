@@ -13,7 +13,7 @@ from warpwatch_agent.capture.probe.listener import Peer
 from warpwatch_agent.capture.probe.preflight import ProbedProcess
 from warpwatch_agent.capture.probe.tool import ProbeTool
 from warpwatch_agent.capture.processes import Process
-from warpwatch_agent.capture.targets import matches
+from warpwatch_agent.capture.targets import is_among
 from warpwatch_agent.capture.tool import Conditions, Order, Recording, Risk, Target
 
 NO_NVTX = (
@@ -46,12 +46,12 @@ class LateProbeTool(ProbeTool):
         if not isinstance(order.target.handle, _Unprobed):
             return await super().record(order)
         workload, processes = order.target.workload, order.target.handle.processes
-        seccomp_allowed = matches(workload, order.policy.late_attach_with_seccomp)
+        seccomp_allowed = is_among(order.target, order.policy.late_attach_with_seccomp)
         # A person's capture normally goes ahead if the probe cannot look for a persistent kernel.
         risk = order.risk and replace(order.risk, refusal=cannot_attach(workload, _MAY_PERSIST))
         async with attached(processes, seccomp_allowed=seccomp_allowed) as (peers, _):
             try:
-                linked = _LinkedProbes(workload, peers)
+                linked = _LinkedProbes(order.target, peers)
                 recording = await linked.record(replace(order, target=_as_probed(order.target), risk=risk))
             except CaptureFailure as failure:
                 if failure.cause == "cannot_detach":
@@ -61,10 +61,10 @@ class LateProbeTool(ProbeTool):
 
 
 class _LinkedProbes(ProbeTool):
-    def __init__(self, workload: str, peers: list[Peer]) -> None:
+    def __init__(self, target: Target, peers: list[Peer]) -> None:
         super().__init__()
         for peer in peers:
-            peer.workload = workload
+            peer.workload, peer.slurm_job = target.workload, target.slurm_job
         self._listener.peers = peers
 
 

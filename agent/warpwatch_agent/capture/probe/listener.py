@@ -30,7 +30,7 @@ class Peer:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         credentials = peer_credentials(writer.get_extra_info("socket"))
         self.pid, self.uid, self.gid = credentials.pid, credentials.uid, credentials.gid
-        self.workload = self.command = ""
+        self.workload = self.command = self.slurm_job = ""
         self.version = 0
         self.forbids_attaching = False
         self.cupti_stays = False  # it did not detach after an earlier capture
@@ -75,6 +75,7 @@ class Peer:
         given = body[wire.HELLO.size :].decode(errors="replace").strip()[:MAX_NAME_CHARS]
         process = await asyncio.to_thread(describe, self.pid)
         self.workload = given or process.workload or "unnamed"
+        self.slurm_job = process.job
         self.command = process.command_digest and process.command_digest + process.image
         self.forbids_attaching = await asyncio.to_thread(forbids_attaching, self.pid)
 

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from typing import NamedTuple, cast
 
 from warpwatch_agent.capture.failure import Refusal
-from warpwatch_agent.capture.targets import matches
+from warpwatch_agent.capture.targets import is_among
 from warpwatch_agent.capture.tool import Conditions, Risk, Target
 
 MAY_DEADLOCK = "may_deadlock"
@@ -28,7 +28,7 @@ def deadlock_risk(target: Target, conditions: Conditions) -> Risk | None:
     vouched = conditions.policy_file.policy.safe_to_attach
     loads_pct = _loads_pct(target, conditions)
     pauses = loads_pct and all(load is not None and load < _NEVER_IDLE_PCT for load in loads_pct)
-    if pauses or matches(target.workload, vouched):
+    if pauses or is_among(target, vouched):
         return None
     progress = "Looking for a persistent kernel."
     if not conditions.unattended or has_survived(target, conditions.survivors):

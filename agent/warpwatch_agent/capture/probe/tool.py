@@ -36,9 +36,9 @@ class ProbeTool:
         await self._listener.serve(run_dir, changed)
 
     def discover(self, processes: Sequence[GpuProcess]) -> Sequence[Target]:
-        groups: dict[tuple[str, int], list[Peer]] = defaultdict(list)
+        groups: dict[tuple[str, int, str], list[Peer]] = defaultdict(list)
         for peer in self._listener.peers:
-            groups[peer.workload, peer.uid].append(peer)
+            groups[peer.workload, peer.uid, peer.slurm_job].append(peer)
         on_gpus = {process.pid for process in processes}
         return [
             Target(
@@ -49,8 +49,9 @@ class ProbeTool:
                 pids=tuple(sorted(on_gpus & {peer.pid for peer in peers})),
                 obstacle=_obstacle(peers, self._on_jetson),
                 handle=tuple(ProbedProcess(peer.pid, peer.command) for peer in peers),
+                slurm_job=slurm_job,
             )
-            for (workload, uid), peers in groups.items()
+            for (workload, uid, slurm_job), peers in groups.items()
         ]
 
     def preflight(self, target: Target, conditions: Conditions) -> Risk | None:
@@ -106,8 +107,8 @@ class ProbeTool:
         return None
 
     def _peers(self, order: Order) -> list[Peer]:
-        wanted = (order.target.workload, order.target.uid)
-        return [peer for peer in self._listener.peers if (peer.workload, peer.uid) == wanted]
+        wanted = order.target.program
+        return [peer for peer in self._listener.peers if (peer.workload, peer.uid, peer.slurm_job) == wanted]
 
     def _windows(self, order: Order, opened: Callable[[], None]) -> list[Window]:
         peers = self._peers(order)

@@ -21,11 +21,11 @@ class WatchTool(Tool):
         await asyncio.Future()  # No program has to register.
 
     def discover(self, processes: Sequence[GpuProcess]) -> Sequence[Target]:
-        groups: dict[tuple[str, int], list[Process]] = defaultdict(list)
+        groups: dict[tuple[str, int, str], list[Process]] = defaultdict(list)
         for each in processes:
             # A process has no workload if its pid belongs to another PID namespace.
             if each.workload and (process := find_process(each.pid)):
-                groups[each.workload, process.uid].append(process)
+                groups[each.workload, process.uid, each.slurm_job].append(process)
         return [
             Target(
                 self.name,
@@ -34,8 +34,9 @@ class WatchTool(Tool):
                 _group_of(found[0]),
                 tuple(p.pid for p in found),
                 handle=tuple(found),
+                slurm_job=slurm_job,
             )
-            for (workload, uid), found in groups.items()
+            for (workload, uid, slurm_job), found in groups.items()
         ]
 
     async def record(self, order: Order) -> Recording:

@@ -135,7 +135,7 @@ def _dispatched(capture: StoredCapture, now: datetime) -> StoredCapture:
 
 
 def _request(capture: StoredCapture) -> pb.CaptureRequest:
-    names = ("id", "tool", "workload", "job", "preset", "seconds", "requested_by", "all_ranks")
+    names = ("id", "tool", "workload", "job", "slurm_job", "preset", "seconds", "requested_by", "all_ranks")
     return pb.CaptureRequest(
         **{name: getattr(capture, name) for name in names},
         gpu_uuid=capture.wanted_gpu or "",

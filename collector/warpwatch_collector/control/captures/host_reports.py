@@ -129,7 +129,7 @@ def _described(capture: StoredCapture, report: pb.CaptureReport) -> StoredCaptur
     return capture.but(
         **{
             name: text(getattr(chosen, name)) or getattr(capture, name)
-            for name in ("tool", "workload", "job", "preset")
+            for name in ("tool", "workload", "job", "slurm_job", "preset")
         },
         seconds=length_s(chosen.seconds) or capture.seconds,
         user=text(report.user),

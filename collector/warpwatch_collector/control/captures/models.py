@@ -57,6 +57,9 @@ class CaptureRequest(Subject, frozen=True):
         lt=2**31,
         description="Only this process and its children, by the host's numbering.",
     )
+    slurm_job: Name | None = Field(
+        default=None, description="Only this Slurm job. `job` takes its id too, if no policy has such a job."
+    )
     all_ranks: bool = Field(
         default=False,
         description="One window on every rank. The first capture is then the job's, with its diagnosis.",
@@ -102,7 +105,7 @@ class StoredCapture(Capture):
         return self.finished and not self.pending_on_host and self.raw_report != "requested"
 
     def audit_fields(self) -> dict[str, str]:
-        names = ("workload", "job", "pid", "all_ranks", "tool", "preset", "seconds", "file_name")
+        names = ("workload", "job", "slurm_job", "pid", "all_ranks", "tool", "preset", "seconds", "file_name")
         detail = " ".join(f"{name}={value}" for name in names if (value := getattr(self, name)))
         return {"host": self.host or "", "capture": self.id, "detail": detail}
 

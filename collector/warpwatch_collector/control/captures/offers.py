@@ -8,6 +8,7 @@ from warpwatch_collector.store.database import Database
 from warpwatch_collector.store.records import Records
 from warpwatch_proto.api.captures import HostSchedule, Offer, OfferedTool, Target
 from warpwatch_proto.limits import wire_text
+from warpwatch_proto.slurm import job_in
 from warpwatch_proto.v1 import capture_pb2
 
 _MAX_TARGETS = 500
@@ -67,6 +68,8 @@ def _target(target: capture_pb2.CaptureTarget) -> Target:
         user=text(target.user),
         gpu_uuids=texts(target.gpu_uuids),
         obstacle=text(target.obstacle),
+        slurm_job=text(target.slurm_job) or job_in(target.workload),
+        slurm_listed_id=text(target.slurm_listed_id),
     )
 
 

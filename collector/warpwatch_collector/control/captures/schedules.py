@@ -149,14 +149,16 @@ class Schedules:
     def _drafts(self, schedule: Schedule, group: str) -> Iterator[StoredCapture]:
         behind = {(e.host, e.workload) for e in self._own(schedule.name) if not e.finished}
         workloads = {
-            host: {t.workload for t in self._where.targets(host, schedule) if not t.obstacle}
+            host: {
+                (t.workload, t.slurm_job or "") for t in self._where.targets(host, schedule) if not t.obstacle
+            }
             for host in self._where.labelled(schedule)
             if (offer := self._offers.get(host)) and offer.connected and offer.automatic
         }
         for host in targeting.some([host for host in workloads if workloads[host]], schedule.max_hosts):
-            for workload in sorted(workloads[host]):
+            for workload, slurm_job in sorted(workloads[host]):
                 if (host, workload) not in behind and (host, None) not in behind:
-                    yield _draft(schedule, host, group, workload)
+                    yield _draft(schedule, host, group, workload).but(slurm_job=slurm_job or None)
 
     def _queue(self, schedule: Schedule, captures: list[StoredCapture]) -> None:
         self._audit.note_captures(_who(schedule), "capture", captures)

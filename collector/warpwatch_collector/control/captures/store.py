@@ -20,6 +20,7 @@ from warpwatch_collector.store import layout
 from warpwatch_collector.store.capture_tables import CAPTURES
 from warpwatch_collector.store.database import TIME, Database, literal
 from warpwatch_collector.times import now
+from warpwatch_proto.slurm import job_in
 from warpwatch_runtime.errors import NotFoundError
 
 _RECENT = 1_000
@@ -60,9 +61,14 @@ class CaptureStore:
         return self._select(f"group = {literal(group)}")[::-1]
 
     def search(self, wanted: CaptureFilter) -> list[StoredCapture]:
-        conditions = [
-            f"{name} = {literal(value)}" for name in _SELECTABLE if (value := getattr(wanted, name))
-        ]
+        equal = {
+            name: f"{name} = {literal(value)}" for name in _SELECTABLE if (value := getattr(wanted, name))
+        }
+        if job := job_in(wanted.workload):
+            equal["workload"] = (
+                f"({equal['workload']} OR JSONExtractString(body, 'slurm_job') = {literal(job)})"
+            )
+        conditions = list(equal.values())
         if wanted.since:
             conditions.append(f"time >= {literal(wanted.since)}")
         if wanted.until:

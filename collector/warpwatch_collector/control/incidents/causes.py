@@ -17,7 +17,7 @@ from warpwatch_collector.fleet import Fleet
 from warpwatch_collector.settings import IncidentSettings
 from warpwatch_proto.api.captures import Capture
 from warpwatch_proto.api.incidents import Diagnosis, IncidentGpu
-from warpwatch_proto.catalog import GPU
+from warpwatch_proto.catalog import GPU, PROCESS
 from warpwatch_runtime.errors import NotFoundError, UnavailableError, WarpwatchError
 
 _ATTEMPTS = 3
@@ -107,6 +107,7 @@ class Causes:
             request = CaptureRequest(
                 host=None if spread else outlier.host,
                 workload=incident.workload,
+                slurm_job=self._slurm_job(incident, outlier),
                 seconds=self._settings.capture_seconds,
                 all_ranks=True,
             )
@@ -122,11 +123,18 @@ class Causes:
             host=outlier.host,
             gpu=outlier.gpu,
             workload=incident.workload,
+            slurm_job=self._slurm_job(incident, outlier),
             seconds=self._settings.capture_seconds,
             compare_with=next(
                 (host for host in peers if self._captures.offered(host, incident.workload)), None
             ),
         )
+
+    def _slurm_job(self, incident: StoredIncident, outlier: IncidentGpu) -> str | None:
+        """Other jobs may have the same workload."""
+        processes = (each.subject for each in self._fleet.latest(outlier.host, PROCESS))
+        jobs = (each.job for each in processes if each.gpu == outlier.gpu and each.job in incident.slurm_jobs)
+        return next(jobs, None) or min(incident.slurm_jobs, default=None) if incident.workload else None
 
     def _finish(self, incident: StoredIncident, diagnosis: Diagnosis, now: datetime) -> Diagnosis:
         try:
@@ -190,8 +198,12 @@ class Causes:
         if not capture.workload:
             return
         wanted = CaptureFilter(workload=capture.workload, state="done", until=incident.start - _ONSET_MARGIN)
+        # A job of the same name that runs beside it is a part of a sweep, and no earlier run.
+        beside = {t.slurm_job for offer in self._captures.offers.all() for t in offer.targets}
+        beside -= {None, capture.slurm_job}
         for host in (capture.host, None):
-            earlier = self._captures.search(wanted.model_copy(update={"host": host}))
+            found = self._captures.search(wanted.model_copy(update={"host": host}))
+            earlier = (each for each in found if each.slurm_job not in beside)
             alike = (each for each in earlier if each.can_be_baseline and each.gpu_model == capture.gpu_model)
             # Tools slow a program by different amounts.
             for each in sorted(alike, key=lambda each: each.tool != capture.tool):

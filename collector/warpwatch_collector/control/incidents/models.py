@@ -10,6 +10,7 @@ from warpwatch_analysis.telemetry.detectors import Kind, Severity
 from warpwatch_analysis.telemetry.detectors.registry import DETECTORS
 from warpwatch_collector.times import Time
 from warpwatch_proto.api.incidents import Incident, IncidentGpu
+from warpwatch_proto.slurm import job_in
 
 State = Literal["open", "resolved", "merged"]
 Event = Literal["opened", "updated", "diagnosed", "resolved", "merged", "test"]
@@ -71,7 +72,10 @@ class IncidentFilter(BaseModel, frozen=True, extra="forbid"):
             self.state in (None, incident.state)
             and self.kind in (None, incident.kind)
             and self.severity in (None, incident.severity)
-            and self.workload in (None, incident.workload, *incident.workloads)
+            and (
+                self.workload in (None, incident.workload, *incident.workloads)
+                or job_in(self.workload) in incident.slurm_jobs
+            )
             and not (self.since and incident.end and incident.end < self.since)
             and not (self.until and incident.start >= self.until)
             and (self.host is None or any(member.host == self.host for member in incident.members))

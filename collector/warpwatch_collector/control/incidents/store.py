@@ -36,6 +36,7 @@ def from_anomaly(anomaly: Anomaly) -> StoredIncident:
         headline=anomaly.summary,
         severity=anomaly.severity,
         workloads=list(anomaly.workloads),
+        slurm_jobs=list(anomaly.slurm_jobs),
         evidence=dict(anomaly.evidence),
         gpus=len(anomaly.members),
         hosts=len({gpu.host for gpu in anomaly.members}),
@@ -89,6 +90,7 @@ class IncidentStore:
                 incidents[found.id] = known.but(
                     **{name: getattr(found, name) for name in _FROM_DETECTORS},
                     workloads=sorted({*known.workloads, *found.workloads}),
+                    slurm_jobs=sorted({*known.slurm_jobs, *found.slurm_jobs}),
                 )
             self._records.put_all({found.id: incidents[found.id] for found in reported})
 

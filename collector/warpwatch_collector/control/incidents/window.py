@@ -21,6 +21,7 @@ from warpwatch_analysis.telemetry.anomalies.fleet import (
     source_of,
 )
 from warpwatch_collector.control.incidents.cards import Cards
+from warpwatch_collector.control.incidents.gpu_jobs import GpuJobs
 from warpwatch_collector.control.incidents.grid import LAST_OFFSET, MOST_SAMPLES, BucketArrays
 from warpwatch_collector.store.database import Database, at_ms, literal
 from warpwatch_collector.store.sample_tables import EVENTS, HOUR, MINUTE, RAW, Level, table_name
@@ -39,6 +40,7 @@ class _Layer:
     level: Level
     grid: BucketArrays
     columns: Mapping[str, str]  # name to SQL
+    jobs: GpuJobs
     rolled_up_ms: int = 0  # The arrays hold every row that was received before this time.
 
 
@@ -108,8 +110,10 @@ class Window:
         self._cards = Cards()
         self._xids, self._xids_revision = {}, 0
         offset = {LAST_OFFSET: "(toUnixTimestamp64Milli(last_time) - toUnixTimestamp64Milli(time)) / 1000"}
-        self._minutes = _Layer(MINUTE, BucketArrays(60, MINUTES), _columns(MINUTE_METRICS) | offset)
-        self._hours = _Layer(HOUR, BucketArrays(3600, HOURS), _columns(HOUR_METRICS))
+        self._minutes = _Layer(
+            MINUTE, BucketArrays(60, MINUTES), _columns(MINUTE_METRICS) | offset, GpuJobs(MINUTE)
+        )
+        self._hours = _Layer(HOUR, BucketArrays(3600, HOURS), _columns(HOUR_METRICS), GpuJobs(HOUR))
 
     def _catch_up(self, layer: _Layer, stop: int) -> None:
         grid, rolled_up_ms = layer.grid, self._rolled_up_ms(layer.level)
@@ -135,6 +139,8 @@ class Window:
         values = (
             f"groupArray(toFloat32(ifNull({sql}, nan))) AS {name}_list" for name, sql in layer.columns.items()
         )
+        held = f"time >= {at_ms(grid.first * bucket_ms)} AND time < {at_ms(grid.stop * bucket_ms)}"
+        layer.jobs.fetch(self._database, f"{held} AND {condition}")
         return self._database.select(f"""
             SELECT host, gpu, mig, model, workload, power_mode, uuid,
                 toUnixTimestamp(min({"time" if layer.level is MINUTE else "last_time"})) AS first_s,
@@ -142,8 +148,7 @@ class Window:
                 groupArray(toInt32(intDiv(toUnixTimestamp64Milli(time), {bucket_ms}))) AS bucket_list,
                 groupArray(toInt16(least(samples, {MOST_SAMPLES}))) AS samples_list, {", ".join(values)}
             FROM {table_name(GPU, layer.level)}
-            WHERE time >= {at_ms(grid.first * bucket_ms)} AND time < {at_ms(grid.stop * bucket_ms)}
-                AND {condition}
+            WHERE {held} AND {condition}
             GROUP BY host, gpu, mig, model, workload, power_mode, uuid
             SETTINGS max_threads = 1""")
 
@@ -151,13 +156,13 @@ class Window:
         if not groups.num_rows:
             return
         gpus, tags = (
-            zip(*(groups[name].to_pylist() for name in kind._fields), strict=True) for kind in (GpuId, Tags)
+            list(zip(*(groups[name].to_pylist() for name in names), strict=True))
+            for names in (GpuId._fields, ("model", "workload", "power_mode"))
         )
         ids = list(map(GpuId._make, gpus))
         for seen in zip(ids, *(groups[n].to_pylist() for n in ("uuid", "first_s", "last_s")), strict=True):
             self._cards.note(*seen)
         rows = [self._rows.setdefault(gpu, len(self._rows)) for gpu in ids]
-        codes = [self._tags.setdefault(Tags._make(each), len(self._tags)) for each in tags]
         for grid in (self._minutes.grid, self._hours.grid):
             grid.grow(len(self._rows))
         lists = {
@@ -166,8 +171,17 @@ class Window:
         lengths = lists["bucket"].value_lengths().to_numpy()
         values = {name: column.flatten().to_numpy() for name, column in lists.items()}
         buckets, samples = values.pop("bucket"), values.pop("samples")
-        if layer.grid.put(np.repeat(rows, lengths), buckets, samples, np.repeat(codes, lengths), values):
+        codes = np.repeat([self._code(Tags(*each)) for each in tags], lengths)
+        places = zip(*(groups[name].to_pylist() for name in ("host", "uuid", "workload")), strict=True)
+        for place, each, length, stop in zip(places, tags, lengths, lengths.cumsum(), strict=True):
+            if jobs := layer.jobs.during(place, buckets[stop - length : stop]):
+                by_job = {job: self._code(Tags(*each)._replace(job=job)) for job in set(jobs)}
+                codes[stop - length : stop] = [by_job[job] for job in jobs]
+        if layer.grid.put(np.repeat(rows, lengths), buckets, samples, codes, values):
             self._revision += 1
+
+    def _code(self, tags: Tags) -> int:
+        return self._tags.setdefault(tags, len(self._tags))
 
     def _drop_unused(self) -> None:
         """Drop the GPUs that have left, and the tags that no bucket uses any more."""
@@ -178,6 +192,8 @@ class Window:
         gpus = [gpu for gpu, keep in zip(self._rows, kept, strict=True) if keep]
         self._rows = {gpu: row for row, gpu in enumerate(gpus)}
         self._cards.keep(self._rows)
+        for layer in (self._minutes, self._hours):
+            layer.jobs.forget_before(layer.grid.first)
         used = np.arange(len(self._tags)) == 0
         for grid in grids:
             grid.keep(kept)

@@ -18,13 +18,14 @@ function explain(offers, targets) {
 }
 
 // A host offers a program once for each tool that can capture it.
-const sameProgram = (a, b) => a.offer === b.offer && a.target.workload === b.target.workload && a.target.job === b.target.job;
+const sameProgram = (a, b) => a.offer === b.offer && a.target.workload === b.target.workload && a.target.job === b.target.job &&
+  a.target.slurm_job === b.target.slurm_job;
 
 function options({ offer, target }, ready) {
   const usable = new Set(ready.filter((each) => sameProgram(each, { offer, target })).map((each) => each.target.tool));
   const tools = offer.tools.filter(({ name, obstacle }) => !obstacle && usable.has(name));
   const presets = tools.flatMap(({ name, presets }) => presets.map((preset) => [`${name}:${preset}`, `${name}, ${preset}`]));
-  const peers = new Set(ready.filter((each) => each.target.workload === target.workload && each.offer !== offer).map((each) => each.offer.host));
+  const peers = new Set(ready.filter((each) => each.target.workload === target.workload && each.target.slurm_job === target.slurm_job && each.offer !== offer).map((each) => each.offer.host));
   const most = offer.max_seconds ?? 3600;
   return [
     h(".pair",
@@ -40,19 +41,19 @@ function options({ offer, target }, ready) {
 async function ask({ host, workload, gpu }) {
   const offers = await call("GET", "/capture-offers");
   const targets = offers.flatMap((offer) => offer.targets.map((target) => ({ offer, target })));
-  const fits = ({ offer, target }) => (!host || offer.host === host) && (!workload || target.workload === workload) &&
+  const fits = ({ offer, target }) => (!host || offer.host === host) && (!workload || [target.workload, `slurm/${target.slurm_job}`].includes(workload)) &&
     (!gpu || !target.gpu_uuids.length || target.gpu_uuids.includes(gpu));
   const ready = targets.filter(({ offer, target }) => offer.connected && !target.obstacle), fitting = ready.filter(fits).slice(0, MAX_CHOICES);
   const choices = fitting.filter((each, at) => fitting.findIndex((other) => sameProgram(each, other)) === at);
   if (!choices.length) return explain(offers.filter((offer) => offer.host === host), targets.filter(fits));
 
   const rest = h(".stack", options(choices[0], ready));
-  const names = choices.map(({ offer, target }, at) => [at, `${target.job ? `The job ${target.job}` : target.workload} on ${offer.host}`]);
+  const names = choices.map(({ offer, target }, at) => [at, `${target.job ? `The job ${target.job}` : target.workload}${target.slurm_job ? ` (job ${target.slurm_job})` : ""} on ${offer.host}`]);
   const which = select({ name: "choice", onchange: () => fill(rest, options(choices[which.value], ready)) }, names);
   formDialog("Capture", [field("Program", which), rest], "Start", async ({ choice, seconds, preset: chosen, peer, allRanks }) => {
     const { offer, target } = choices[choice], [tool, preset] = chosen?.split(":") ?? [];
     const [capture] = await post("/captures", {
-      host: offer.host, ...(target.job ? { job: target.job } : { workload: target.workload, gpu: target.gpu_uuids.length ? gpu : null }),
+      host: offer.host, ...(target.job ? { job: target.job } : { workload: target.workload, slurm_job: target.slurm_job, gpu: target.gpu_uuids.length ? gpu : null }),
       seconds: seconds && Number(seconds), tool, preset, compare_with: peer,
       ...(allRanks && { all_ranks: true, host: null, gpu: null }),
     });
