@@ -1,5 +1,6 @@
 """The servers on the collector's two ports: gRPC and HTTP."""
 
+import asyncio
 import logging
 import socket
 import ssl
@@ -12,7 +13,8 @@ from typing import Any
 import grpc
 import uvicorn
 from google.protobuf.message import DecodeError
-from starlette.types import ASGIApp
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from warpwatch_collector.auth.authority import Authority
 from warpwatch_collector.auth.enrolments import Context
@@ -24,6 +26,7 @@ from warpwatch_runtime.errors import InputError
 log = logging.getLogger(__name__)
 
 _Behaviour = Callable[[Any, Context], Awaitable[Any]]
+_GRACE_S = 2  # for the requests that are in progress when the server stops
 _GRPC_OPTIONS = (
     ("grpc.so_reuseport", 0),  # Otherwise a second collector would silently share the port.
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -87,10 +90,45 @@ def _refusing(method: str, behaviour: _Behaviour) -> _Behaviour:
     return run
 
 
+class InterruptibleApp:
+    """Answers interrupted requests with 503. uvicorn would answer 500, and log a traceback for each."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app, self._interrupted = app, False
+        self._requests: set[asyncio.Future[None]] = set()
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        for request in self._requests:
+            request.cancel()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answered = False
+
+        async def answer(message: Message) -> None:
+            nonlocal answered
+            answered = True
+            await send(message)
+
+        request = asyncio.ensure_future(self._app(scope, receive, answer))
+        self._requests.add(request)
+        try:
+            await request
+        except asyncio.CancelledError:
+            if not self._interrupted:
+                raise
+            if not answered:
+                detail = "The collector is restarting or stopping. Try again in a few seconds."
+                await JSONResponse({"detail": detail}, 503)(scope, receive, send)
+        finally:
+            self._requests.remove(request)
+
+
 class HttpServer(uvicorn.Server):
     def __init__(self, app: ASGIApp, settings: CollectorSettings) -> None:
+        self._app = InterruptibleApp(app)
         config = uvicorn.Config(
-            app,
+            self._app,
             ssl_certfile=settings.tls_certificate,
             ssl_keyfile=settings.tls_key,
             log_config=None,
@@ -98,7 +136,7 @@ class HttpServer(uvicorn.Server):
             server_header=False,
             lifespan="off",
             interface="asgi3",
-            timeout_graceful_shutdown=2,
+            timeout_graceful_shutdown=_GRACE_S + 2,  # Only a client that does not read takes that long.
         )
         try:
             config.load()
@@ -110,6 +148,10 @@ class HttpServer(uvicorn.Server):
             )
             raise InputError(f"Cannot use tls_certificate and tls_key: {reason}.") from error
         super().__init__(config)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().call_later(_GRACE_S, self._app.interrupt)
+        await super().shutdown(sockets)
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 import ssl
 import urllib.request
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
@@ -64,8 +65,11 @@ class Transport:
             # msgspec's own parser refuses a lone surrogate, which a kernel's name in a report may hold.
             return msgspec.convert(json.loads(response.read() or b"null"), kind)
         except msgspec.ValidationError as error:
+            field = re.search(r"(?:field `|\.)(\w+)", str(error))
+            what = f"its field {field[1]!r}" if field else "its form"
             raise WarpwatchError(
-                f"warpwatch {VERSION} cannot read the answer of {self.url}: {error}."
+                f"warpwatch {VERSION} cannot read the answer of {self.url}: {what} is not as expected. "
+                "Check that --url is a collector's, and install that collector's version."
             ) from error
         except ValueError as error:
             raise WarpwatchError(
@@ -121,11 +125,11 @@ class Transport:
         return UnavailableError(f"Cannot reach the collector at {self.url}: {said}. {remedy}")
 
     def _detail(self, response: httpx.Response) -> str:
-        try:
-            return str(json.loads(response.read())["detail"])
-        except (ValueError, KeyError, TypeError, httpx.RequestError):
-            status = f"{response.status_code} {response.reason_phrase}"
-            return f"{self.url} answered {status}. Is that the collector's HTTP address?"
+        with suppress(ValueError, KeyError, TypeError, httpx.RequestError):
+            if isinstance(detail := json.loads(response.read())["detail"], str):
+                return detail
+        status = f"{response.status_code} {response.reason_phrase}"
+        return f"{self.url} answered {status}. Is that the collector's HTTP address?"
 
 
 def segment(name: str) -> str:

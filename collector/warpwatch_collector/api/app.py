@@ -16,6 +16,7 @@ from warpwatch_collector.api import (
     metrics,
     query,
     tokens,
+    validation,
     waste,
     web,
 )
@@ -70,5 +71,4 @@ async def _refusal(request: Request, error: WarpwatchError) -> JSONResponse:
 
 
 async def _invalid(request: Request, error: RequestValidationError) -> JSONResponse:
-    mistakes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:3])
-    return await _refusal(request, InputError("; ".join(mistakes)))
+    return await _refusal(request, InputError(validation.explain(error.errors(), error.body)))
