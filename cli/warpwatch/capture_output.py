@@ -11,10 +11,12 @@ from warpwatch.render.terminal import ROWS, print_report
 from warpwatch.render.terminal_diff import print_diff
 from warpwatch_analysis.profiles.serial import to_json
 from warpwatch_proto.api.captures import Capture
+from warpwatch_runtime.duration import duration
 from warpwatch_runtime.errors import WarpwatchError
 from warpwatch_runtime.text import printable
 
 COLUMNS = ("id", "time", "host", "workload", "tool", "state", "busy_pct", "cause", "requested_by")
+_SAME_MOMENT_S = 2  # Hosts that are asked together start within this time.
 
 
 def print_captures(form: Form, captures: Sequence[Capture]) -> None:
@@ -58,6 +60,8 @@ def show(client: Client, capture: Capture, as_json: bool, whole: bool = False) -
             document["diff"] = to_json(diff)
             if not as_json:
                 click.echo(f"\nAgainst {printable(str(baseline.host))}, capture {baseline.id}:\n")
+                if (apart_s := _apart_s(capture, baseline)) >= _SAME_MOMENT_S:
+                    click.echo(f"The two were taken {duration(apart_s, 's', rough=True)} apart.\n")
                 print_diff(diff, rows=rows)
     finally:
         if as_json:
@@ -76,6 +80,12 @@ def shortfall(capture: Capture) -> str:
 def _require_done(capture: Capture) -> None:
     if capture.state != "done":
         raise WarpwatchError(shortfall(capture))
+
+
+def _apart_s(first: Capture, second: Capture) -> float:
+    if not (first.window_start and second.window_start):
+        return 0
+    return abs((first.window_start - second.window_start).total_seconds())
 
 
 def _heading(capture: Capture) -> str:

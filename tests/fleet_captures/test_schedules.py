@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 import pytest
 
 from tests.support.waiting import until
-from warpwatch_collector.control.captures.schedules import ScheduleRequest, next_run
+from warpwatch_collector.control.captures.schedule_requests import ScheduleRequest, next_run
 from warpwatch_collector.times import now
 from warpwatch_proto.v1 import capture_pb2 as pb
-from warpwatch_runtime.errors import InputError, NotFoundError
+from warpwatch_runtime.errors import InputError, NotFoundError, WarpwatchError
 
 HOUR = timedelta(hours=1)
 
@@ -144,3 +144,112 @@ def test_a_schedule_that_looks_mistyped_is_added_with_a_warning(fleet, command):
         fleet.client.remove_schedule(name)
     assert all(words in slips.stderr for words in ("write 5m", "Did you mean 'detector'?", "preset 'lite'"))
     assert (slips.exit_code, right.exit_code, right.stderr) == (0, 0, "")
+
+
+def test_an_edit_changes_what_is_given_and_keeps_the_rest(fleet, command):
+    host = fleet.host(workloads=())
+    flags = ("--seconds", 2, "--max-hosts", 3, "--tool", "probe", "--jitter", 0, "-l", "site=z")
+    command("schedules", "add", "e", "--cron", "0 3 * * *", "--timezone", "Asia/Tokyo", *flags)
+    before = fleet.client.pause_schedule("e")
+
+    def edited(*flags):
+        result = command("schedules", "edit", "e", *flags)
+        assert result.exit_code == 0, result.exception
+        (after,) = fleet.client.schedules()
+        passing = ("edited", "edited_by", "warnings")
+        return {k: v for k, v in vars(after).items() if v != getattr(before, k) and k not in passing}
+
+    assert edited("--workload", " detector ") == {"workload": "detector"}
+    assert edited("--job", "bench", "--host", host.name) == {
+        "job": "bench",
+        "host": host.name,
+        "selector": {},
+    }
+    assert edited("--job", "", "-l", "site=z", "--unset", "seconds") == {"seconds": None}
+    changed = edited("--every", "2h", "--seconds", 2)
+    assert now() + HOUR < changed.pop("next_run") <= now() + 2 * HOUR
+    assert changed == {"every_s": 7200, "cron": None}
+    assert edited("--cron", "0 3 * * *") == {}
+    entry = fleet.client.audit(action="schedule_edit")[1]
+    assert entry.who.startswith("grace")
+    assert json.loads(entry.detail) == {"name": "e", "every_s": 7200, "seconds": 2}
+
+
+def test_a_wrong_edit_changes_nothing(fleet, command):
+    fleet.client.add_schedule("kept", cron="0 3 * * *", workload="detector")
+    before = fleet.captures.schedules.all()
+    for words, fields in {
+        "five fields": {"cron": "daily"},
+        "either an interval or a cron": {"unset": ["cron"]},
+        "Give either": {"every_s": 60, "cron": "* * * * *"},
+        "not a time zone": {"every_s": 60, "timezone": "Mars"},
+        "not both": {"workload": "a", "job": "b"},
+        "no host named": {"host": "nobody"},
+        "at most 3,600": {"seconds": 4000},
+        "both set and unset": {"seconds": 1, "unset": ["seconds"]},
+        "takes no 'name'": {"unset": ["name"]},
+    }.items():
+        with pytest.raises(WarpwatchError, match=words):
+            fleet.client.edit_schedule("kept", **fields)
+    assert "Did you mean 'kept'" in str(command("schedules", "edit", "kep", "--seconds", 1).exception)
+    assert "Say what to change" in command("schedules", "edit", "kept").output
+    assert "operator role" in str(
+        command("schedules", "edit", "kept", "--seconds", 1, role="viewer").exception
+    )
+    assert fleet.captures.schedules.all() == before
+
+
+def test_a_run_that_waits_says_when_it_starts_and_follows_an_edit(fleet, command):
+    host = fleet.host(workloads=("a", "b"))
+    due = fleet.client.add_schedule("late", cron="0 3 1 1 *", host=host.name, seconds=2).next_run
+    fleet.captures.schedules.run_due(due)
+    (schedule,), captures = fleet.client.schedules(), fleet.client.captures(schedule="late")
+    assert schedule.last_states == {"queued": 2}
+    assert schedule.next_start == min(capture.not_before for capture in captures)
+    assert all(f"starts at {each.not_before:%Y-%m-%d %H:%M:%S}" in each.message for each in captures)
+    assert f"2 queued. The next capture starts at {schedule.next_start:%T}" in command("schedules").stdout
+    assert fleet.client.edit_schedule("late", workload="a", seconds=1).last_states == {
+        "cancelled": 1,
+        "queued": 1,
+    }
+    assert [(c.workload, c.seconds) for c in fleet.client.captures(schedule="late", state="queued")] == [
+        ("a", 1)
+    ]
+
+
+def test_a_runs_outcome_outlasts_its_captures(fleet):
+    host = fleet.host(workloads=("a", "b"))
+    fleet.client.add_schedule("mixed", every_s=3600, jitter_s=0, host=host.name)
+    taken = host.deliver(host.told("request"))
+    host.report(host.told("request"), "refused", message="Not now.")
+    fleet.captures.schedules.run_due(now())
+    fleet.client.delete_capture(taken.id)
+    (schedule,) = fleet.client.schedules()
+    assert schedule.last_states == {"done": 1, "refused": 1}
+    assert schedule.last_message == f"On {host.name}: Not now."
+
+    host.hang_up()
+    fleet.captures.schedules.run_due(now() + HOUR)
+    (schedule,) = fleet.client.schedules()
+    assert schedule.last_states == {} and schedule.last_message.endswith(f"{host.name} is offline.")
+
+
+def test_what_would_keep_a_schedule_from_capturing_is_warned_of(fleet):
+    fleet.host("strict", labels={"room": "north", "row": "1"}, max_seconds=5)
+    fleet.host("manual", labels={"room": "south"}, automatic=False)
+    fleet.host("stuck", targets=[pb.CaptureTarget(workload="other", obstacle="No tool fits.")])
+    for words, fields in {
+        "Did you mean 'room=north'?": {"selector": {"room": "nort"}},
+        "all of the labels room=south, row=1": {"selector": {"room": "south", "row": "1"}},
+        "strict allows up to 5 s, and will refuse 6 s": {"selector": {"row": "1"}, "seconds": 6},
+        "None of its hosts offers the workload 'other'": {"host": "strict", "workload": "other"},
+        "offers the workload 'detector' for ncu": {"workload": "detector", "tool": "ncu"},
+        "offers the job 'detector'": {"job": "detector"},
+        "only captures that a person asks for": {"host": "manual"},
+        "On stuck: No tool fits.": {"workload": "other"},
+    }.items():
+        (warning,) = fleet.client.add_schedule("slip", cron="0 3 * * *", **fields).warnings
+        assert words in warning
+        fleet.client.remove_schedule("slip")
+    spaced = {"workload": "detector ", "selector": {" room": "north "}, "seconds": 5}
+    assert fleet.client.add_schedule("spaced ", cron="0 3 * * *", **spaced).warnings == []

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from email.message import Message
@@ -26,6 +26,7 @@ _PAUSE_EACH_S = 0.001  # a large group changes all the time, and is costly to li
 _OUTAGE_S = 60
 _RETRY_S = 0.5
 _BLOCK_BYTES = 2**20
+_SCHEDULE_DEFAULTS = {"selector": {}, "timezone": "UTC"}  # The other settings default to None.
 
 
 class CaptureCalls(Transport):
@@ -85,10 +86,15 @@ class CaptureCalls(Transport):
         return latest
 
     def cancel_capture(self, id: str) -> Capture:
-        """One that is being analysed, or has finished, comes back unchanged."""
+        """One that has finished comes back unchanged."""
         return self._ask(Capture, "POST", f"/captures/{segment(id)}/cancel")
 
+    def delete_capture(self, id: str) -> list[Capture]:
+        """Returns what was deleted: the finished capture and, for a whole job, its hosts' captures."""
+        return self._ask(list[Capture], "DELETE", f"/captures/{segment(id)}")
+
     def capture(self, id: str) -> Capture:
+        """Here and in the other methods, the start of an id is enough if no other capture has it."""
         return self._ask(Capture, "GET", f"/captures/{segment(id)}")
 
     def capture_group(self, group: str) -> list[Capture]:
@@ -189,6 +195,36 @@ class CaptureCalls(Transport):
         """With no host, selector, workload or job, it covers every workload of the fleet."""
         body = _given(locals())
         return self._ask(Schedule, "POST", "/schedules", body=body)
+
+    def edit_schedule(
+        self,
+        name: str,
+        *,
+        every_s: float | None = None,
+        cron: str | None = None,
+        timezone: str | None = None,
+        jitter_s: float | None = None,
+        host: str | None = None,
+        selector: Mapping[str, str] | None = None,
+        workload: str | None = None,
+        job: str | None = None,
+        tool: str | None = None,
+        preset: str | None = None,
+        seconds: float | None = None,
+        max_hosts: int | None = None,
+        unset: Collection[str] = (),
+    ) -> Schedule:
+        """Change what is given, and keep the rest. An empty text, or a name in `unset`, removes a setting.
+
+        `every_s` and `cron` replace each other, as do `host` and `selector`, and `workload` and `job`.
+        """
+        body = _given(locals())
+        del body["name"], body["unset"]
+        if both := body.keys() & unset:
+            raise InputError(f"{min(both)} cannot be both set and unset.")
+        removed = [*unset, *(field for field, value in body.items() if value == "")]
+        body |= {field: _SCHEDULE_DEFAULTS.get(field) for field in removed}
+        return self._ask(Schedule, "PATCH", f"/schedules/{segment(name)}", body=body)
 
     def pause_schedule(self, name: str) -> Schedule:
         return self._ask(Schedule, "POST", f"/schedules/{segment(name)}/pause")

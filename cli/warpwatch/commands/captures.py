@@ -18,7 +18,10 @@ _STATES = ("queued", "running", "uploading", "analysing", "done", "failed", "ref
 
 @click.group(cls=ListingGroup)
 def command() -> None:
-    """List captures, and show, compare or download one. With no command it is `list`."""
+    """List captures, and show, compare, download or delete one. With no command it is `list`.
+
+    The first characters of an id are enough, if no other capture starts with them.
+    """
 
 
 @command.command("list")
@@ -105,10 +108,25 @@ def upload(file: Path, host: str | None, workload: str | None, as_json: bool, cl
 @click.argument("id")
 @connection_options
 def cancel(id: str, client: Client) -> None:
-    """Stop a capture that is queued, running or uploading."""
-    if (state := client.cancel_capture(id).state) != "cancelled":
-        raise WarpwatchError(f"It is too late to cancel capture {id}: its state is {state}.")
-    click.echo(f"Cancelled capture {id}.")
+    """Stop a capture that has not ended."""
+    if (capture := client.cancel_capture(id)).state != "cancelled":
+        raise WarpwatchError(f"It is too late to cancel capture {capture.id}: its state is {capture.state}.")
+    click.echo(f"Cancelled capture {capture.id}.")
+
+
+@command.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@connection_options
+def delete(ids: tuple[str, ...], client: Client) -> None:
+    """Delete captures, with their files and diagnoses. This cannot be undone.
+
+    A whole job's capture takes its hosts' captures along.
+    """
+    deleted: set[str] = set()
+    for id in [client.capture(id).id for id in ids]:  # If an id is wrong, nothing is deleted.
+        for capture in client.delete_capture(id) if id not in deleted else ():
+            deleted.add(capture.id)
+            click.echo(f"Deleted capture {capture.id}.")
 
 
 def _finished(client: Client, capture: Capture) -> Capture:

@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -10,16 +10,48 @@ from warpwatch.completion import host_names
 from warpwatch.connection import connection_options
 from warpwatch.duration import Duration
 from warpwatch.listing import Form, ListingGroup, form_options, print_json, print_rows, warn
-from warpwatch_proto.api.captures import HostSchedule, Offer, Schedule
-from warpwatch_runtime.config import did_you_mean
+from warpwatch_proto.api.captures import HostSchedule, Schedule
 
-COLUMNS = ("name", "when", "hosts", "workload", "tool", "seconds", "next_run", "last_captures", "set_by")
+COLUMNS = (
+    *("name", "when", "hosts", "workload", "tool", "seconds", "next_run", "last_captures", "set_by"),
+    "last_outcome",
+)
 _UNITS = {"d": 86_400, "h": 3600, "m": 60}
+# Each flag, and the field that it sets.
+_UNSETTABLE = {
+    **{
+        name: name
+        for name in ("timezone", "host", "selector", "workload", "job", "tool", "preset", "seconds")
+    },
+    "jitter": "jitter_s",
+    "max-hosts": "max_hosts",
+}
+
+
+def _in_seconds(context: click.Context, parameter: click.Parameter, length: timedelta | None) -> float | None:
+    return None if length is None else length.total_seconds()
+
+
+_OPTIONS = (
+    click.option(
+        "--every", "every_s", type=Duration(), callback=_in_seconds, help="The interval, such as 6h."
+    ),
+    click.option("--cron", metavar="EXPRESSION", help='Five fields, such as "0 3 * * *".'),
+    click.option("--timezone", metavar="ZONE", help="For --cron, such as Europe/Berlin.  [default: UTC]"),
+    click.option(
+        "--jitter",
+        "jitter_s",
+        type=Duration(allow_zero=True),
+        callback=_in_seconds,
+        help="Spread a run over this long.  [default: a tenth of the period]",
+    ),
+    click.option("--host", shell_complete=host_names, help="Only this host."),
+)
 
 
 @click.group(cls=ListingGroup)
 def command() -> None:
-    """List, add and remove schedules of captures."""
+    """List, add, edit and remove schedules of captures."""
 
 
 @command.command("list")
@@ -40,29 +72,53 @@ def list_schedules(on_hosts: bool, form: Form, client: Client) -> None:
         print_json(client.schedules())
     else:
         empty = "The collector has no schedule. See `warpwatch schedules add --help`, and --on-hosts."
-        print_rows(form, COLUMNS, map(_row, client.schedules()), empty)
+        schedules = client.schedules()
+        print_rows(form, COLUMNS, map(_row, schedules), empty)
+        for schedule in schedules if form == "table" else ():
+            for warning in schedule.warnings:
+                warn(f"{schedule.name}: {warning}")
+
+
+def _schedule_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    command = subject_options(command)
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
 
 
 @command.command()
 @click.argument("name")
-@click.option("--every", type=Duration(), help="The interval, such as 6h. The first run is now.")
-@click.option("--cron", metavar="EXPRESSION", help='Five fields, such as "0 3 * * *".')
-@click.option("--timezone", metavar="ZONE", help="For --cron, such as Europe/Berlin.  [default: UTC]")
-@click.option(
-    "--jitter",
-    type=Duration(allow_zero=True),
-    help="Spread a run over this long.  [default: a tenth of the period]",
-)
-@click.option("--host", shell_complete=host_names, help="Only this host.")
-@subject_options
+@_schedule_options
 @connection_options
-def add(name: str, every: timedelta | None, jitter: timedelta | None, client: Client, **fields: Any) -> None:
-    """Add a schedule. Unless narrowed, it captures every workload that the fleet offers."""
-    every_s, jitter_s = (None if length is None else length.total_seconds() for length in (every, jitter))
-    schedule = client.add_schedule(name, every_s=every_s, jitter_s=jitter_s, **fields)
-    _print(schedule)
-    for mistake in _likely_mistakes(schedule, client.capture_offers()):
-        warn(mistake)
+def add(name: str, client: Client, **fields: Any) -> None:
+    """Add a schedule. Unless narrowed, it captures every workload that the fleet offers.
+
+    With --every, the first run is now.
+    """
+    _print_saved(client.add_schedule(name, **fields), fields["every_s"])
+
+
+@command.command()
+@click.argument("name")
+@_schedule_options
+@click.option(
+    "--unset",
+    multiple=True,
+    type=click.Choice(list(_UNSETTABLE)),
+    metavar="FLAG",
+    help=f"Go back to the default of this flag: {', '.join(_UNSETTABLE)}.",
+)
+@connection_options
+def edit(name: str, unset: tuple[str, ...], client: Client, **fields: Any) -> None:
+    """Change what is given, and keep the rest.
+
+    --every and --cron replace each other, as do --host and --selector, and --workload and --job.
+    """
+    given = {field: value for field, value in fields.items() if value not in (None, {})}
+    if not (given or unset):
+        raise click.UsageError("Say what to change, such as --seconds 5 or --unset host.")
+    schedule = client.edit_schedule(name, **given, unset=[_UNSETTABLE[flag] for flag in unset])
+    _print_saved(schedule, fields["every_s"])
 
 
 @command.command()
@@ -89,19 +145,12 @@ def remove(name: str, client: Client) -> None:
     click.echo(f"Removed the schedule {client.remove_schedule(name).name}.")
 
 
-def _likely_mistakes(schedule: Schedule, offers: Sequence[Offer]) -> Iterator[str]:
-    """Not errors: a schedule may be meant for what is yet to start."""
-    if schedule.every_s and schedule.every_s < _UNITS["m"]:
-        yield f"It runs every {schedule.every_s:g} seconds. For minutes, write {schedule.every_s:g}m."
-    targets = [target for offer in offers for target in offer.targets]
-    tools = [tool for offer in offers for tool in offer.tools if schedule.tool in (None, tool.name)]
-    for what, wanted, offered in (
-        ("workload", schedule.workload, {target.workload for target in targets if not target.job}),
-        ("job", schedule.job, {target.job for target in targets if target.job}),
-        ("preset", schedule.preset, {preset for tool in tools for preset in tool.presets}),
-    ):
-        if wanted and wanted not in offered:
-            yield f"No host offers the {what} {wanted!r} now. {did_you_mean(wanted, offered)}".rstrip()
+def _print_saved(schedule: Schedule, every_s: float | None) -> None:
+    _print(schedule)
+    if every_s and every_s < _UNITS["m"]:
+        warn(f"It runs every {every_s:g} seconds. For minutes, write {every_s:g}m.")
+    for warning in schedule.warnings:
+        warn(warning)
 
 
 def _print(schedule: Schedule) -> None:
@@ -119,8 +168,18 @@ def _row(schedule: Schedule) -> tuple[object, ...]:
         schedule.seconds,
         "paused" if schedule.paused else schedule.next_run.replace(microsecond=0),
         schedule.last_captures,
-        schedule.created_by,
+        schedule.edited_by or schedule.created_by,
+        _last_outcome(schedule),
     )
+
+
+def _last_outcome(schedule: Schedule) -> str | None:
+    states = (schedule.last_states or {}).items()
+    counts = ", ".join(f"{count} {'taken' if state == 'done' else state}" for state, count in states)
+    start = f"The next capture starts at {schedule.next_start:%H:%M:%S} UTC." if schedule.next_start else None
+    summary = "nothing captured" if schedule.last_captures == 0 else counts
+    notes = " ".join(filter(None, (start, schedule.last_message)))
+    return ". ".join(filter(None, (summary, notes))) or None
 
 
 def _when(schedule: Schedule | HostSchedule) -> str:

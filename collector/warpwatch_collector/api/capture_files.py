@@ -21,6 +21,13 @@ router = APIRouter()
 OptionalName = Annotated[str | None, Query(max_length=253)]
 
 
+def _full_id(id: str, captures: TheCaptures, _: Viewer) -> str:
+    return captures.full_id(id)
+
+
+CaptureId = Annotated[str, Depends(_full_id)]  # from the path, where it may be abbreviated
+
+
 class FileLimit(BaseModel):
     max_bytes: int
 
@@ -57,26 +64,26 @@ async def upload_file(
         )
 
 
-async def _guard_unreduced(id: str, request: Request, captures: TheCaptures, caller: Viewer) -> None:
+async def _guard_unreduced(id: CaptureId, request: Request, captures: TheCaptures, caller: Viewer) -> None:
     capture = await asyncio.to_thread(captures.get, id)
     if capture.origin == "file" and not capture.is_trace:
         await require_role(request, caller, "operator")
 
 
 @router.get("/captures/{id}/file", response_class=FileResponse, dependencies=[Depends(_guard_unreduced)])
-def download_file(id: str, captures: TheCaptures, caller: Viewer) -> FileResponse:
+def download_file(id: CaptureId, captures: TheCaptures, caller: Viewer) -> FileResponse:
     """The reduced trace, or ncu's table. An uploaded ncu or trtexec file needs the operator role."""
     return _attachment(*captures.download(id, who(caller)))
 
 
 @router.post("/captures/{id}/raw-report", status_code=202)
-def fetch_raw_report(id: str, captures: TheCaptures, caller: Operator) -> Capture:
+def fetch_raw_report(id: CaptureId, captures: TheCaptures, caller: Operator) -> Capture:
     """Ask the host for the tool's own report. Follow the capture until `raw_report` is stored or refused."""
     return captures.fetch_raw_report(id, who(caller))
 
 
 @router.get("/captures/{id}/raw-report", response_class=FileResponse)
-def download_raw_report(id: str, captures: TheCaptures, caller: Operator) -> FileResponse:
+def download_raw_report(id: CaptureId, captures: TheCaptures, caller: Operator) -> FileResponse:
     return _attachment(*captures.download(id, who(caller), raw=True))
 
 

@@ -8,7 +8,8 @@ from fastapi.responses import Response
 
 from warpwatch_collector.api import capture_files
 from warpwatch_collector.api.access import Operator, Viewer
-from warpwatch_collector.api.parts import TheCaptures, TheDatabase
+from warpwatch_collector.api.capture_files import CaptureId
+from warpwatch_collector.api.parts import TheCaptures, TheDatabase, TheIncidents
 from warpwatch_collector.audit import who
 from warpwatch_collector.control.captures.models import (
     SCHEDULED,
@@ -17,7 +18,8 @@ from warpwatch_collector.control.captures.models import (
     CaptureRequest,
 )
 from warpwatch_collector.control.captures.results import TrendPoint
-from warpwatch_collector.control.captures.schedules import ScheduleRequest
+from warpwatch_collector.control.captures.schedule_requests import ScheduleRequest, ScheduleSettings
+from warpwatch_collector.control.incidents.deleted_captures import unlink_captures
 from warpwatch_collector.query import slurm_jobs
 from warpwatch_collector.query.step_chart import StepQuery, step_chart
 from warpwatch_collector.times import Time, now
@@ -51,7 +53,7 @@ def list_captures(
 
 @router.get("/captures/{id}")
 async def get_capture(
-    id: str, captures: TheCaptures, _: Viewer, after: After = 0, wait_s: WaitS = 0
+    id: CaptureId, captures: TheCaptures, _: Viewer, after: After = 0, wait_s: WaitS = 0
 ) -> Capture:
     return (await captures.follow(("id", id), lambda: [captures.get(id)], after, wait_s))[0]
 
@@ -64,26 +66,36 @@ async def get_capture_group(
 
 
 @router.post("/captures/{id}/cancel")
-def cancel_capture(id: str, captures: TheCaptures, caller: Operator) -> Capture:
-    """A capture that is being analysed, or has ended, comes back unchanged."""
+def cancel_capture(id: CaptureId, captures: TheCaptures, caller: Operator) -> Capture:
+    """A capture that has ended comes back unchanged."""
     return captures.cancel(id, who(caller))
 
 
+@router.delete("/captures/{id}")
+def delete_capture(
+    id: CaptureId, captures: TheCaptures, incidents: TheIncidents, caller: Operator
+) -> list[Capture]:
+    """Delete a capture that has ended, with its files and rows. For a whole job, its hosts' captures too."""
+    deleted = captures.delete(id, who(caller))
+    unlink_captures(incidents, {capture.id for capture in deleted}, who(caller))
+    return deleted
+
+
 @router.get("/captures/{id}/report")
-def get_report(id: str, captures: TheCaptures, _: Viewer) -> Response:
+def get_report(id: CaptureId, captures: TheCaptures, _: Viewer) -> Response:
     """The diagnosis, as `warpwatch analyze --json` prints it."""
     return _json(captures.report_json(id))
 
 
 @router.get("/captures/{id}/diff")
-def get_diff(id: str, baseline: str, captures: TheCaptures, _: Viewer) -> Response:
+def get_diff(id: CaptureId, baseline: str, captures: TheCaptures, _: Viewer) -> Response:
     """What changed from the baseline to this capture, as `warpwatch diff --json` prints it."""
-    return _json(captures.diff_json(baseline, id))
+    return _json(captures.diff_json(captures.full_id(baseline), id))
 
 
 @router.get("/captures/{id}/timeline")
 def get_timeline(
-    id: str,
+    id: CaptureId,
     captures: TheCaptures,
     _: Viewer,
     start_ns: Instant = None,
@@ -95,13 +107,13 @@ def get_timeline(
 
 
 @router.get("/captures/{id}/flame-graphs")
-def get_flame_graphs(id: str, captures: TheCaptures, _: Viewer) -> Response:
+def get_flame_graphs(id: CaptureId, captures: TheCaptures, _: Viewer) -> Response:
     """A trace's stacks, summed over the GPU's idle time and over all of its time."""
     return _json(captures.flame_graphs_json(id))
 
 
 @router.get("/captures/{id}/speedscope")
-def get_speedscope(id: str, captures: TheCaptures, _: Viewer) -> Response:
+def get_speedscope(id: CaptureId, captures: TheCaptures, _: Viewer) -> Response:
     """A trace's stacks, as `warpwatch analyze --speedscope` writes them."""
     return _json(captures.speedscope_json(id))
 
@@ -163,22 +175,28 @@ def get_step_chart(query: Annotated[StepQuery, Query()], database: TheDatabase, 
 
 @router.get("/schedules")
 def list_schedules(captures: TheCaptures, _: Viewer) -> list[Schedule]:
-    return captures.schedules.all()
+    return [captures.schedules.shown(schedule) for schedule in captures.schedules.all()]
 
 
 @router.post("/schedules", status_code=201)
 def add_schedule(request: ScheduleRequest, captures: TheCaptures, caller: Operator) -> Schedule:
-    return captures.schedules.add(request, who(caller))
+    return captures.schedules.shown(captures.schedules.add(request, who(caller)))
+
+
+@router.patch("/schedules/{name}")
+def edit_schedule(name: str, changes: ScheduleSettings, captures: TheCaptures, caller: Operator) -> Schedule:
+    """Change the fields that are given. Null removes a setting, and `{}` removes the selector."""
+    return captures.schedules.shown(captures.schedules.edit(name, changes, who(caller)))
 
 
 @router.post("/schedules/{name}/pause")
 def pause_schedule(name: str, captures: TheCaptures, caller: Operator) -> Schedule:
-    return captures.schedules.set_paused(name, True, who(caller))
+    return captures.schedules.shown(captures.schedules.set_paused(name, True, who(caller)))
 
 
 @router.post("/schedules/{name}/resume")
 def resume_schedule(name: str, captures: TheCaptures, caller: Operator) -> Schedule:
-    return captures.schedules.set_paused(name, False, who(caller))
+    return captures.schedules.shown(captures.schedules.set_paused(name, False, who(caller)))
 
 
 @router.delete("/schedules/{name}")

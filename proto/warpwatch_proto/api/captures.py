@@ -59,6 +59,7 @@ class Capture:
     communication_fraction: float | None = None
     copy_fraction: float | None = None
     slurm_job: str | None = None
+    not_before: datetime | None = None  # a schedule's jitter holds it back until then
 
     @property
     def is_whole_job(self) -> bool:
@@ -167,6 +168,12 @@ class Schedule:
     next_run: datetime
     last_run: datetime | None = None
     last_captures: int | None = None  # how many that run asked for
+    last_states: dict[str, int] | None = None  # how many of them are in each state; "done" ones were taken
+    last_message: str | None = None  # why that run asked for none, or why one of them has no result
+    next_start: datetime | None = None  # of the first capture that still waits out the jitter
+    warnings: list[str] = field(default_factory=list)  # what would keep a run from capturing now
+    edited: datetime | None = None
+    edited_by: str | None = None
 
 
 @dataclass(frozen=True)

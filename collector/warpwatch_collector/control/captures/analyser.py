@@ -3,7 +3,9 @@
 import json
 import logging
 import threading
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from warpwatch_collector.control.captures.job_captures import parts_of
 from warpwatch_collector.control.captures.models import StoredCapture
 from warpwatch_collector.control.captures.results import Json, Results
 from warpwatch_collector.control.captures.store import CaptureStore
-from warpwatch_collector.control.captures.worker_pool import WorkerError, Workers
+from warpwatch_collector.control.captures.worker_pool import Worker, WorkerError, Workers
 from warpwatch_proto.limits import wire_text
 from warpwatch_runtime.errors import InputError, WarpwatchError
 
@@ -31,7 +33,7 @@ class Analyser:
         self._at_once = at_once
         self._threads = ThreadPoolExecutor(at_once, "capture-analysis")
         self._lock = threading.Lock()
-        self._taken: set[str] = set()
+        self._taken: dict[str, Worker | None] = {}  # by capture
         self._closing = threading.Event()
 
     def advance(self) -> None:
@@ -41,13 +43,19 @@ class Analyser:
         with self._lock:
             for capture in sorted(waiting, key=lambda e: (e.origin in ("schedule", "host"), e.created)):
                 if len(self._taken) < self._at_once and capture.id not in self._taken:
-                    self._taken.add(capture.id)
+                    self._taken[capture.id] = None
                     self._threads.submit(self._work_on, capture.id)
         if any(
             capture.pending_on_host and capture.origin in ("person", "incident") and not capture.finished
             for capture in captures
         ):
             self._workers.warm_up()
+
+    def abandon(self, capture: StoredCapture) -> None:
+        """Stop the analysis of a capture that has been stored as cancelled."""
+        if worker := self._taken.get(capture.id):
+            worker.kill()
+        self._discard_upload(capture)
 
     def close(self) -> None:
         self._closing.set()
@@ -56,10 +64,12 @@ class Analyser:
 
     def _work_on(self, id: str) -> None:
         try:
-            self._analyse(self._store.get(id))
+            if capture := self._wanted(id):
+                self._analyse(capture)
         except (WarpwatchError, OSError) as error:  # The store or the disk has failed.
-            log.warning("Cannot store the diagnosis of capture %s yet: %s", id, error)
-            self._closing.wait(_RETRY_S)
+            if any(each.id == id and not each.finished for each in self._store.unsettled()):
+                log.warning("Cannot store the diagnosis of capture %s yet: %s", id, error)
+                self._closing.wait(_RETRY_S)
         except Exception:
             log.exception("The analysis of capture %s failed.", id)
             self._fail(
@@ -69,13 +79,16 @@ class Analyser:
             )
         finally:
             with self._lock:
-                self._taken.remove(id)
+                del self._taken[id]
         if not self._closing.is_set():
             self.advance()
 
+    def _wanted(self, id: str) -> StoredCapture | None:
+        """The capture, unless it has ended. A person may cancel and delete it during its analysis."""
+        capture = self._store.find(id)
+        return capture if capture and capture.state == "analysing" else None
+
     def _analyse(self, capture: StoredCapture) -> None:
-        if capture.state != "analysing":
-            return
         try:
             report_json = self._diagnose(capture)
         except InputError as error:
@@ -84,13 +97,25 @@ class Analyser:
             if not self._closing.is_set():
                 self._fail(capture.id, "analysis_failed", str(error))
         else:
-            report = json.loads(report_json)
-            self._results.store(_diagnosed(capture, report), report_json, report)
-            size_bytes = self._keep_reduced(capture, report)
-            self._store.change(
-                capture.id,
-                lambda capture: _diagnosed(capture, report).but(size_bytes=size_bytes, has_summary=True),
-            )
+            self._keep(capture, report_json)
+
+    def _keep(self, capture: StoredCapture, report_json: bytes) -> None:
+        report = json.loads(report_json)
+        size_bytes = self._keep_reduced(capture, report)
+        self._results.store(_diagnosed(capture, report), report_json, report)
+        with self._store.lock:
+            if latest := self._wanted(capture.id):
+                self._store.put([_diagnosed(latest, report).but(size_bytes=size_bytes, has_summary=True)])
+                return
+        self._results.delete([capture.id])
+        self._discard_upload(capture)
+
+    def _ask(self, id: str, task: str, names: Mapping[Path, str], /, **arguments: object) -> bytes:
+        with closing(self._workers.take()) as worker:
+            self._taken[id] = worker
+            if not self._wanted(id):  # `abandon` came too early to find the worker.
+                worker.kill()
+            return worker.ask(task, names, **arguments)
 
     def _diagnose(self, capture: StoredCapture) -> bytes:
         if capture.is_whole_job:
@@ -101,7 +126,9 @@ class Analyser:
         # A profiler's own report holds the program's environment, so only the reduced trace is kept.
         reduced: Path | None = self._files.reserve(key, 0) if capture.origin == "file" else None
         names = {path: capture.file_name or "The capture"}
-        return self._workers.ask("analyse", names, path=path, warnings=capture.warnings, reduce_to=reduced)
+        return self._ask(
+            capture.id, "analyse", names, path=path, warnings=capture.warnings, reduce_to=reduced
+        )
 
     def _diagnose_job(self, job: StoredCapture) -> bytes:
         parts = [part for part in parts_of(self._store, job) if part.state == "done"]
@@ -110,7 +137,7 @@ class Analyser:
             raise InputError("The hosts' files are missing from the collector's data folder. Capture again.")
         names = {path: f"the capture of {host}" for path, host in hosts.items()}
         by_name = {str(path): host for path, host in hosts.items()}
-        return self._workers.ask("job", names, hosts=by_name, warnings=job.warnings)
+        return self._ask(job.id, "job", names, hosts=by_name, warnings=job.warnings)
 
     def _keep_reduced(self, capture: StoredCapture, report: Json) -> int | None:
         if capture.origin == "file" and capture.but(kind=report["kind"]).is_trace:
@@ -118,9 +145,15 @@ class Analyser:
         return capture.size_bytes
 
     def _fail(self, id: str, cause: str, message: str) -> None:
-        if self._store.get(id).origin == "file":
-            self._files.discard(FileKey(id))
-        self._store.change(id, lambda capture: capture.ended("failed", cause, wire_text(message)))
+        with self._store.lock:
+            if capture := self._wanted(id):
+                self._discard_upload(capture)
+                self._store.put([capture.ended("failed", cause, wire_text(message))])
+
+    def _discard_upload(self, capture: StoredCapture) -> None:
+        """A person's file that was not reduced may hold the program's environment."""
+        if capture.origin == "file":
+            self._files.discard(FileKey(capture.id))
 
 
 def _diagnosed(capture: StoredCapture, report: Json) -> StoredCapture:

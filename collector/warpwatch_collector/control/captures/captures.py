@@ -17,6 +17,7 @@ from warpwatch_collector.auth.enrolments import Enrolments
 from warpwatch_collector.control.captures import job_captures, thinning
 from warpwatch_collector.control.captures.analyser import Analyser
 from warpwatch_collector.control.captures.changes import QUEUE, Changes, Topic
+from warpwatch_collector.control.captures.deletion import Deletion
 from warpwatch_collector.control.captures.dispatch import Dispatch
 from warpwatch_collector.control.captures.files import CaptureFiles, FileKey, files_folder
 from warpwatch_collector.control.captures.host_reports import HostReports, too_large
@@ -32,6 +33,7 @@ from warpwatch_collector.control.captures.models import (
 )
 from warpwatch_collector.control.captures.offers import Offers
 from warpwatch_collector.control.captures.results import Results
+from warpwatch_collector.control.captures.schedule_warnings import ScheduleWarnings
 from warpwatch_collector.control.captures.schedules import Schedules
 from warpwatch_collector.control.captures.service import CapturesService
 from warpwatch_collector.control.captures.shared_files import SharedFiles
@@ -85,9 +87,11 @@ class Captures:
         self._views = DiffsAndTimelines(self.workers)
         self._targeting = Targeting(fleet, self.offers)
         self._dispatch = Dispatch(store, self.offers, limits.max_at_once)
-        self.schedules = Schedules(database, store, self.offers, self._targeting, audit)
+        warnings = ScheduleWarnings(fleet, self.offers, self._targeting)
+        self.schedules = Schedules(database, store, self.offers, self._targeting, warnings, audit)
         reports = HostReports(store, audit, self.max_file_bytes, self.schedules.repeat)
         uploads = Uploads(store, self._files, self.max_file_bytes)
+        self._deletion = Deletion(store, uploads, self.results, audit)
         self.service = CapturesService(
             enrolments, self._changes, self.offers, self._dispatch, reports, uploads
         )
@@ -122,18 +126,28 @@ class Captures:
         return any(not target.obstacle for target in offer.matching(workload, gpu_uuid=gpu_uuid))
 
     def cancel(self, id: str, by: str) -> Capture:
-        """A capture that is being analysed, or has ended, is left unchanged."""
+        """A capture that has ended is left unchanged."""
 
         def cancelled(capture: StoredCapture) -> StoredCapture:
-            if capture.finished or capture.state == "analysing":
+            if capture.finished:
                 return capture
             self._audit.note_captures(by, "cancel", [capture])
             return capture.ended("cancelled", "cancelled", f"Cancelled by {by}.").but(last_asked_by=by)
 
         capture = self._store.change(id, cancelled)
-        for part in job_captures.parts_of(self._store, capture) if capture.is_whole_job else ():
-            self._store.change(part.id, cancelled)
+        parts = job_captures.parts_of(self._store, capture) if capture.is_whole_job else []
+        for each in (capture, *(self._store.change(part.id, cancelled) for part in parts)):
+            if each.state == "cancelled":
+                self._analyser.abandon(each)
         return self._shown(capture)
+
+    def delete(self, id: str, by: str) -> list[Capture]:
+        """Returns what was deleted: the capture and, for a whole job, its hosts' captures."""
+        return [self._shown(capture) for capture in self._deletion.delete(id, by)]
+
+    def full_id(self, given: str) -> str:
+        """Complete an abbreviated id. Raises `InputError` if several captures start with it."""
+        return self._store.full_id(given)
 
     def get(self, id: str) -> Capture:
         return self._shown(self._store.get(id))
@@ -287,6 +301,7 @@ class Captures:
         oldest = trusted_now - timedelta(days=self._limits.history_days)
         for table in capture_tables.TABLES:
             drop_old_months(self._database, table.name, oldest)
+        self._store.expire_deleted(oldest)
         with_files = trusted_now - timedelta(days=self._limits.file_days)
         thinning.thin(self._database, self._store, self._files, with_files, trusted_now)
 
@@ -325,7 +340,10 @@ class Captures:
         if capture.state == "uploading" or capture.raw_report == "requested":
             fields["received_bytes"] = self._files.received_bytes(raw if capture.finished else result)
         on_host = capture.host and capture.state in ("queued", "running", "uploading")
-        if on_host and not self.offers.connected(capture.host):
+        if capture.state == "queued" and capture.not_before and capture.not_before > now():
+            start = f"{capture.not_before:%Y-%m-%d %H:%M:%S} UTC"
+            fields["message"] = f"It starts at {start}, because its schedule spreads out each run."
+        elif on_host and not self.offers.connected(capture.host):
             fields["message"] = "Waiting for the host, which is offline."
         elif capture.state == "queued" and not capture.pending_on_host:
             fields["message"] = "Waiting for its turn."

@@ -116,6 +116,11 @@ class CaptureFiles:
             self._remove(self._part(key).name)
             self._remove(self._whole(key).name)
 
+    def erase_shared(self, keys: Collection[FileKey]) -> None:
+        """Remove discarded files from the server now. They would otherwise go with the rest of their day."""
+        if self._shared:
+            self._shared.erase([self._whole(key).name for key in keys])
+
     def expire(self, max_age_s: float, now_s: float) -> None:
         """A file that was dated by a clock that was not set stays until its room is needed."""
         with self._lock:

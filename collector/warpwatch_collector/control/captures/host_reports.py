@@ -44,7 +44,7 @@ class HostReports:
     def take(self, host: str, report: pb.CaptureReport) -> None:
         with self._store.lock:
             capture = self._store.find(report.request.id)
-            if capture is None and _was_thinned(report):
+            if capture is None and (_was_thinned(report) or self._store.was_deleted(report.request.id)):
                 return
             capture = capture or self._adopt(host, report)
             if capture is None or capture.host != host or capture.origin == "file":

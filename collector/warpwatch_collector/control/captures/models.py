@@ -80,7 +80,6 @@ class StoredCapture(Capture):
     """A capture as it is stored, with what only the collector needs to know."""
 
     wanted_gpu: str | None = None
-    not_before: datetime | None = None
     expires: datetime | None = None  # when waiting for the host ends
     # The aliases are the names in stored captures.
     waits_for_offline_host: Annotated[bool, Field(alias="patient")] = False
@@ -142,3 +141,11 @@ class CapturedWindow(BaseModel, frozen=True):
     gpu_uuids: list[str]  # empty if unknown: then any of the host's
     start: datetime
     end: datetime
+
+
+class DeletedCapture(BaseModel, frozen=True):
+    """All that is kept of a capture that a person deleted."""
+
+    time: datetime
+    by: str
+    window: CapturedWindow | None  # The detectors must still ignore it.

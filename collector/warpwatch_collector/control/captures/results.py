@@ -10,6 +10,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from warpwatch_collector.control.captures.models import SCHEDULED
+from warpwatch_collector.store import capture_tables, layout
 from warpwatch_collector.store.capture_tables import FINDINGS, KERNELS, NCU, RANKS, REPORTS, STAGES, SUMMARIES
 from warpwatch_collector.store.database import TIME, Database, literal
 from warpwatch_collector.store.tables import Table
@@ -84,6 +85,12 @@ class Results:
             self._insert(table, rows)
         if capture.host and capture.is_trace:
             self._insert(SUMMARIES, [about | _summary(capture, report)])
+
+    def delete(self, ids: list[str]) -> None:
+        rows = f"capture IN {literal(ids)}"
+        for table in capture_tables.TABLES:
+            if "capture" in table.columns and layout.partitions(self._database, table.name, rows):
+                layout.delete_rows(self._database, table.name, rows)
 
     def steps(self, since: datetime) -> list[StepSummary]:
         """The summaries of the scheduled captures, in time order.

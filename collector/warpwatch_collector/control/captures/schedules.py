@@ -1,19 +1,23 @@
 """Schedules, by interval or by cron. A run captures every matching workload that can be captured."""
 
 import hashlib
+import json
 import random
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime, timedelta, timezone
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
-
-from cronsim import CronSim, CronSimError
-from pydantic import Field
+from datetime import datetime, timedelta
 
 from warpwatch_collector.audit import Audit
 from warpwatch_collector.control.captures import targeting
-from warpwatch_collector.control.captures.models import MAX_QUEUE_S, StoredCapture, Subject
+from warpwatch_collector.control.captures.models import StoredCapture
 from warpwatch_collector.control.captures.offers import Offers
+from warpwatch_collector.control.captures.schedule_requests import (
+    ScheduleRequest,
+    ScheduleSettings,
+    next_run,
+    zone_of,
+)
+from warpwatch_collector.control.captures.schedule_warnings import ScheduleWarnings
 from warpwatch_collector.control.captures.store import CaptureStore
 from warpwatch_collector.store.database import Database
 from warpwatch_collector.store.records import Records
@@ -31,18 +35,6 @@ _RECONNECT_S = 30
 _REPEAT_TIMEOUT = timedelta(minutes=10)
 
 
-class ScheduleRequest(Subject, frozen=True):
-    """With no host, selector, workload or job, it covers the whole fleet."""
-
-    name: str = Field(pattern=r"^\w[\w.-]{0,63}$")
-    every_s: float | None = Field(default=None, ge=1, le=366 * 86_400)
-    cron: str | None = Field(default=None, max_length=200)
-    timezone: str = Field(default="UTC", max_length=64, description="Of the cron expression.")
-    jitter_s: float | None = Field(
-        default=None, ge=0, le=MAX_QUEUE_S, description="By default a tenth of the period."
-    )
-
-
 class Schedules:
     def __init__(
         self,
@@ -50,33 +42,56 @@ class Schedules:
         store: CaptureStore,
         offers: Offers,
         where: targeting.Targeting,
+        warnings: ScheduleWarnings,
         audit: Audit,
     ) -> None:
         self._records = Records(database, "capture schedule", Schedule)
         self._store, self._offers, self._where, self._audit = store, offers, where, audit
-        self._started = now()
+        self._warnings, self._started = warnings, now()
 
     def all(self) -> list[Schedule]:
         return [schedule for _, schedule in sorted(self._records.all().items())]
 
+    def shown(self, schedule: Schedule) -> Schedule:
+        """With its warnings, and with how far its last run has come."""
+        starts = (each.not_before for each in self._waiting(schedule.name) if each.not_before)
+        return replace(
+            self._tallied(schedule),
+            warnings=self._warnings.of(schedule),
+            next_start=min((start for start in starts if start > now()), default=None),
+        )
+
     def add(self, request: ScheduleRequest, by: str) -> Schedule:
         """A schedule with an interval first runs at once."""
-        targeting.check(request)
-        if (request.every_s is None) == (request.cron is None):
-            raise InputError("Give either an interval or a cron expression.")
-        if request.host:
-            self._where.known(request.host)
+        self._check(request)
+        _check_timing(request)
         first = next_run(request, now(), now()) if request.cron is not None else now()
         schedule = Schedule(**dict(request), created=now(), created_by=by, paused=False, next_run=first)
         with self._records.lock:
             if self._records.get(request.name):
                 raise WarpwatchError(
-                    f"There is a schedule {request.name!r} already. Remove it, or choose another name."
+                    f"There is a schedule {request.name!r} already. Edit it, or choose another name."
                 )
             if len(self._records.all()) >= MAX_SCHEDULES:
                 raise WarpwatchError(f"There are {MAX_SCHEDULES} schedules already. Remove one first.")
             self._audit.note(by, "schedule_add", request.model_dump_json(exclude_defaults=True), request.host)
             self._records.put(schedule.name, schedule)
+        return schedule
+
+    def edit(self, name: str, changes: ScheduleSettings, by: str) -> Schedule:
+        """It starts no run. Captures that still wait take the new settings, or are withdrawn."""
+        self._check(changes)
+        zone_of(changes.timezone)
+        with self._records.lock:
+            before = self._get(name)
+            schedule = replace(changes.applied_to(before), edited=now(), edited_by=by)
+            _check_timing(schedule)
+            if _timing(schedule) != _timing(before):
+                schedule = replace(schedule, next_run=next_run(schedule, before.last_run or now(), now()))
+            detail = {"name": name, **changes.model_dump(exclude_unset=True)}
+            self._audit.note(by, "schedule_edit", json.dumps(detail, ensure_ascii=False), schedule.host)
+            self._records.put(name, schedule)
+            self._revise_waiting(schedule, by)
         return schedule
 
     def remove(self, name: str, by: str) -> Schedule:
@@ -105,6 +120,7 @@ class Schedules:
     def run_due(self, now: datetime) -> None:
         """Runs missed while the collector was down become one, once hosts have had time to reconnect."""
         with self._records.lock:
+            self._record_ended_runs()
             for schedule in self.all():
                 grace = timedelta(seconds=min(_RECONNECT_S, schedule.every_s or _RECONNECT_S))
                 too_soon = schedule.created < self._started and now < self._started + grace
@@ -127,6 +143,12 @@ class Schedules:
             if refused.created >= schedule.last_run and not self._store.find(id):
                 capture = _draft(schedule, host, refused.group, refused.workload)
                 self._queue(schedule, [capture.but(id=id, expires=now() + _REPEAT_TIMEOUT)])
+                self._records.put(schedule.name, replace(schedule, last_states=None, last_message=None))
+
+    def _check(self, settings: ScheduleSettings) -> None:
+        targeting.check(settings)
+        if settings.host:
+            self._where.known(settings.host)
 
     def _run(self, schedule: Schedule, now: datetime) -> None:
         following = next_run(schedule, schedule.next_run, now)
@@ -143,8 +165,32 @@ class Schedules:
                 created = now + timedelta(milliseconds=i)
                 captures.append(capture.but(created=created, not_before=start, expires=start + timeout))
             self._queue(schedule, captures)
-        ran = replace(schedule, next_run=following, last_run=now, last_captures=len(captures))
+        ran = replace(
+            schedule,
+            next_run=following,
+            last_run=captures[0].created if captures else now,
+            last_captures=len(captures),
+            last_states=None if captures else {},
+            last_message=None if captures else self._why_nothing(schedule),
+        )
         self._records.put(schedule.name, ran)
+
+    def _why_nothing(self, schedule: Schedule) -> str | None:
+        if any(not capture.finished for capture in self._own(schedule.name)):
+            return "The captures of an earlier run had not ended."
+        return next(iter(self._warnings.of(schedule)), None)
+
+    def _record_ended_runs(self) -> None:
+        """A run's outcome is stored when its last capture ends, because the captures may be thinned later."""
+        running = {e.schedule for e in self._store.unsettled() if e.origin == "schedule" and not e.finished}
+        ended = (e for e in self.all() if e.last_run and e.last_states is None and e.name not in running)
+        self._records.put_all({schedule.name: self._tallied(schedule) for schedule in ended})
+
+    def _tallied(self, schedule: Schedule) -> Schedule:
+        if not schedule.last_run or schedule.last_states is not None:
+            return schedule
+        states, failure = self._store.tally(schedule.name, schedule.last_run)
+        return replace(schedule, last_states=states, last_message=failure)
 
     def _drafts(self, schedule: Schedule, group: str) -> Iterator[StoredCapture]:
         behind = {(e.host, e.workload) for e in self._own(schedule.name) if not e.finished}
@@ -166,14 +212,24 @@ class Schedules:
 
     def _withdraw(self, name: str, by: str) -> None:
         with self._store.lock:
-            waiting = [
-                capture
-                for capture in self._own(name)
-                if capture.state == "queued" and not capture.pending_on_host
-            ]
-            self._store.put(
-                [e.ended("cancelled", "cancelled", f"{by} stopped the capture's schedule.") for e in waiting]
-            )
+            why = f"{by} stopped the capture's schedule."
+            self._store.put([each.ended("cancelled", "cancelled", why) for each in self._waiting(name)])
+
+    def _revise_waiting(self, schedule: Schedule, by: str) -> None:
+        hosts = set(self._where.labelled(schedule))
+
+        def revised(capture: StoredCapture) -> StoredCapture:
+            same_work = capture.job == schedule.job and schedule.workload in (None, capture.workload)
+            if capture.host not in hosts or not same_work:
+                return capture.ended("cancelled", "cancelled", f"{by} changed the capture's schedule.")
+            how = {name: getattr(schedule, name) for name in ("tool", "preset", "seconds")}
+            return capture.but(**how, requested_by=_who(schedule))
+
+        with self._store.lock:
+            self._store.put([revised(capture) for capture in self._waiting(schedule.name)])
+
+    def _waiting(self, name: str) -> list[StoredCapture]:
+        return [each for each in self._own(name) if each.state == "queued" and not each.pending_on_host]
 
     def _own(self, name: str) -> list[StoredCapture]:
         return [e for e in self._store.unsettled() if e.origin == "schedule" and e.schedule == name]
@@ -187,26 +243,13 @@ class Schedules:
         )
 
 
-def next_run(schedule: ScheduleRequest | Schedule, last: datetime, now: datetime) -> datetime:
-    """The first run after `now`. An interval keeps in step with the `last` one, so it does not drift."""
-    if schedule.every_s:
-        period = timedelta(seconds=schedule.every_s)
-        return last + ((now - last) // period + 1) * period
-    cron = schedule.cron or ""
-    try:
-        zone = timezone.utc if schedule.timezone == "UTC" else ZoneInfo(schedule.timezone)
-    except (ZoneInfoNotFoundError, ValueError, OSError) as error:
-        raise InputError(f"{schedule.timezone!r} is not a time zone, such as Europe/Berlin.") from error
-    try:
-        if len(cron.split()) != 5:
-            raise CronSimError("it needs five fields")
-        matches = (match.astimezone(timezone.utc) for match in CronSim(cron, now.astimezone(zone)))
-        return next(match for match in matches if match > now)
-    except (CronSimError, StopIteration) as error:
-        reason = str(error) or "it matches no date"
-        raise InputError(
-            f'The cron expression {cron!r} is wrong: {reason}. Write it like "0 3 * * *".'
-        ) from error
+def _check_timing(schedule: ScheduleSettings | Schedule) -> None:
+    if (schedule.every_s is None) == (schedule.cron is None):
+        raise InputError("Give either an interval or a cron expression.")
+
+
+def _timing(schedule: Schedule) -> object:
+    return schedule.every_s or (schedule.cron, schedule.timezone)
 
 
 def _draft(schedule: Schedule, host: str, group: str, workload: str | None) -> StoredCapture:
@@ -219,4 +262,4 @@ def _derived_id(text: str) -> str:
 
 
 def _who(schedule: Schedule) -> str:
-    return f"schedule {schedule.name} of {schedule.created_by}"
+    return f"schedule {schedule.name} of {schedule.edited_by or schedule.created_by}"

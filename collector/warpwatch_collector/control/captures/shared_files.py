@@ -65,6 +65,10 @@ class SharedFiles:
             except (IndexError, ValueError, InvalidTag) as error:
                 raise WarpwatchError(f"The file {name} is damaged in ClickHouse. Capture again.") from error
 
+    def erase(self, names: list[str]) -> None:
+        if layout.partitions(self._database, FILE_CHUNKS.name, chunks := f"name IN {literal(names)}"):
+            layout.delete_rows(self._database, FILE_CHUNKS.name, chunks)
+
     def reclaim(self, now_s: float) -> None:
         """Drop the partition of each day whose files have all been removed."""
         days = {file.stored_ms // DAY_MS for file in self.index.all().values()}

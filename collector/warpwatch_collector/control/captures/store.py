@@ -14,11 +14,14 @@ from warpwatch_collector.control.captures.models import (
     WATCH,
     CapturedWindow,
     CaptureFilter,
+    DeletedCapture,
     StoredCapture,
 )
 from warpwatch_collector.store import layout
+from warpwatch_collector.store.capture_ids import complete_id
 from warpwatch_collector.store.capture_tables import CAPTURES
 from warpwatch_collector.store.database import TIME, Database, literal
+from warpwatch_collector.store.records import Records
 from warpwatch_collector.times import now
 from warpwatch_proto.slurm import job_in
 from warpwatch_runtime.errors import NotFoundError
@@ -40,9 +43,18 @@ class CaptureStore:
         self.lock = threading.RLock()  # Hold it to read, decide and write as one step.
         self._unsettled = {capture.id: capture for capture in self._search("NOT settled", _ALL)}
         self._recent: dict[str, StoredCapture] = {}
+        self._deleted = Records(database, "deleted capture", DeletedCapture)
 
     def unsettled(self) -> list[StoredCapture]:
         return list(self._unsettled.copy().values())
+
+    def full_id(self, given: str) -> str:
+        if given in self._unsettled or given in self._recent or self.was_deleted(given):
+            return given
+        return complete_id(self._database, f"SELECT id FROM {CAPTURES.name}", given)
+
+    def was_deleted(self, id: str) -> bool:
+        return self._deleted.get(id) is not None
 
     def find(self, id: str) -> StoredCapture | None:
         known = self._unsettled.get(id) or self._recent.get(id)
@@ -51,6 +63,10 @@ class CaptureStore:
     def get(self, id: str) -> StoredCapture:
         if capture := self.find(id):
             return capture
+        if deleted := self._deleted.get(id):
+            raise NotFoundError(
+                f"Capture {id} was deleted by {deleted.by} at {deleted.time:%Y-%m-%d %H:%M} UTC."
+            )
         raise NotFoundError(
             f"There is no capture {id[:100]!r}. `warpwatch captures` lists them. "
             "Of most scheduled watches, only a row in capture_summaries is kept."
@@ -75,6 +91,17 @@ class CaptureStore:
             conditions.append(f"time < {literal(wanted.until)}")
         return self._search(" AND ".join(conditions) or "true", wanted.limit)
 
+    def tally(self, schedule: str, since: datetime) -> tuple[dict[str, int], str | None]:
+        """How many of a schedule's captures are in each state, and why one of them has no result."""
+        rows = self._database.select(f"""
+            SELECT state, count() AS captures,
+                min(concat('On ', host, ': ', JSONExtractString(body, 'message'))) AS message
+            FROM {CAPTURES.name} FINAL
+            WHERE time >= {literal(since)} AND origin = 'schedule' AND schedule = {literal(schedule)}
+            GROUP BY state ORDER BY captures DESC, state""").to_pylist()
+        failures = (row["message"] for row in rows if row["state"] in ("failed", "refused", "expired"))
+        return {row["state"]: row["captures"] for row in rows}, next(failures, None)
+
     def windows(self, start: datetime, end: datetime, host: str | None) -> list[CapturedWindow]:
         hosts = f"host = {literal(host)}" if host else "notEmpty(host)"
         rows = self._database.select(f"""
@@ -83,11 +110,13 @@ class CaptureStore:
             FROM {CAPTURES.name} FINAL
             WHERE time > {literal(start)} - INTERVAL {_LONGEST_WAIT_DAYS} DAY
                 AND window_start < {literal(end)} AND window_end > {literal(start)}
-                AND {hosts}
-            ORDER BY start""")
-        return [
+                AND {hosts}""")
+        windows = [
             CapturedWindow(**row, gpu_uuids=json.loads(row["gpu_uuids_json"])) for row in rows.to_pylist()
         ]
+        deleted = (each.window for each in self._deleted.all().values() if each.window)
+        windows += (w for w in deleted if w.start < end and w.end > start and host in (None, w.host))
+        return sorted(windows, key=lambda window: window.start)
 
     def change(self, id: str, decide: Callable[[StoredCapture], StoredCapture]) -> StoredCapture:
         with self.lock:
@@ -115,6 +144,17 @@ class CaptureStore:
         with self.lock:
             for id in ids:
                 self._recent.pop(id, None)
+                self._unsettled.pop(id, None)
+
+    def delete_with_record(self, captures: Sequence[StoredCapture], by: str) -> None:
+        """Forget finished captures, and record who deleted them."""
+        records = {each.id: DeletedCapture(time=now(), by=by, window=_window(each)) for each in captures}
+        with self.lock:  # A revision that was stored meanwhile would bring its capture back.
+            self._deleted.put_all(records)
+            self.delete(list(records), min(capture.created for capture in captures))
+
+    def expire_deleted(self, before: datetime) -> None:
+        self._deleted.delete(id for id, deleted in self._deleted.all().items() if deleted.time < before)
 
     def _remember(self, capture: StoredCapture) -> None:
         self._recent[capture.id] = capture
@@ -152,6 +192,20 @@ def _rows(captures: Sequence[StoredCapture]) -> pa.Table:
                 STORED.dump_json(capture, by_alias=True, exclude_none=True).decode() for capture in captures
             ],
         }
+    )
+
+
+def _window(capture: StoredCapture) -> CapturedWindow | None:
+    if not (capture.host and capture.window_start and (end := _window_end(capture))):
+        return None
+    return CapturedWindow(
+        capture=capture.id,
+        host=capture.host,
+        tool=capture.tool or "",
+        routine=capture.tool == WATCH and capture.origin in SCHEDULED,
+        gpu_uuids=capture.gpu_uuids,
+        start=capture.window_start,
+        end=end,
     )
 
 

@@ -4,6 +4,7 @@ import re
 import threading
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 
 import grpc
 
@@ -53,6 +54,14 @@ class Uploads:
                     grpc.StatusCode.FAILED_PRECONDITION, "The collector is not expecting this file."
                 )
             return pb.UploadProgress(offset=chunk.file.size_bytes, complete=True)
+
+    def erase(self, ids: Sequence[str]) -> None:
+        """Remove the files of captures that await no upload. A chunk that is being written ends first."""
+        keys = [key for id in ids for key in (FileKey(id), FileKey(id, "raw"))]
+        for key in keys:
+            with self._locks[hash(key) % _LOCKS]:
+                self._files.discard(key)
+        self._files.erase_shared(keys)
 
     def _check(self, capture: StoredCapture, key: FileKey, chunk: pb.UploadChunk) -> None:
         file = chunk.file

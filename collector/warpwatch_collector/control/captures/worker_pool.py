@@ -72,11 +72,15 @@ class Worker:
             message = message.replace(str(path), name).replace(path.name, name)
         raise InputError(message)
 
-    def close(self) -> None:
+    def kill(self) -> None:
+        """Make `ask` raise `WorkerError` in its thread."""
         if self._process.returncode is None:
             with suppress(ProcessLookupError):
                 # This also kills any nsys or ncu that the worker started.
                 os.killpg(self._process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
         with suppress(BrokenPipeError), self._process:
             pass
         shutil.rmtree(self._folder, ignore_errors=True)
