@@ -1,9 +1,9 @@
 // Links from a capture to those that were taken with it: its healthy peer, its job, or its job's hosts.
 
-import { captureList, captureState } from "../components/capture-list.js";
-import { card, link } from "../components/widgets.js";
+import { captureList, captureState, isOpen } from "../components/capture-list.js";
+import { card, link, sentence } from "../components/widgets.js";
 import { path } from "../core/api.js";
-import { canBeBaseline, isWholeJob } from "../core/captures.js";
+import { canBeBaseline, isHealthy, isWholeJob, timeApart } from "../core/captures.js";
 import { h } from "../core/dom.js";
 
 /**
@@ -14,15 +14,36 @@ import { h } from "../core/dom.js";
 const REFRESH_S = 3; // the other captures may still be under way
 
 /**
+ * @param {Capture} capture
+ * @param {Capture} peer
+ */
+function comparison(capture, peer) {
+  const peersPage = link(["captures", peer.id], `The capture of its peer ${peer.host}`);
+  if (isOpen(peer))
+    return h("p", peersPage, ` is still ${peer.state}. They can be compared when it is done.`);
+  if (peer.state !== "done") return h("p", peersPage, " has no result. ", sentence(peer.message));
+  if (!capture.downloadable || !peer.downloadable)
+    return h("p", peersPage, " is done, but a trace is no longer kept.");
+  if (!canBeBaseline(peer)) return h("p", peersPage, " shows nothing to compare with: ", captureState(peer));
+  const words = isHealthy(peer) ? "Compare with its healthy peer" : "Compare with its peer";
+  return h(
+    ".actions",
+    link(["compare", capture.id], words, { baseline: peer.id }),
+    !isHealthy(peer) && captureState(peer),
+    h("small", timeApart(capture, peer)),
+  );
+}
+
+/**
  * @param {Page} page
  * @param {Capture & {baseline: string}} capture
  */
-export function peerLink(page, { id, baseline }) {
-  /** @param {Capture} peer */
-  const draw = (peer) =>
-    canBeBaseline(peer) && link(["compare", id], "Compare with its healthy peer", { baseline });
-  return page.live(() => page.get(path`/captures/${baseline}`), draw, REFRESH_S);
-}
+export const peerLink = (page, capture) =>
+  page.live(
+    () => page.get(path`/captures/${capture.baseline}`),
+    (/** @type {Capture} */ peer) => comparison(capture, peer),
+    (/** @type {Capture} */ peer) => (isOpen(peer) ? REFRESH_S : 0),
+  );
 
 /**
  * @param {Page} page
@@ -63,7 +84,7 @@ export function hostsCard(page, capture) {
       ["The hosts' captures", "Each has its own timeline, stacks and file"],
       captureList(
         group.filter(({ host }) => host),
-        { limit: 16 },
+        { limit: 16, help: "They were deleted. The job's diagnosis stays." },
       ),
     ),
   );

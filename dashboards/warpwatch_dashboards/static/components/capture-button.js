@@ -4,7 +4,7 @@ import { call, post } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import { go, to } from "../core/route.js";
 import { formDialog, notice } from "./dialog.js";
-import { action, field, note, select } from "./widgets.js";
+import { action, field, note, select, sentence } from "./widgets.js";
 
 const USUAL_SECONDS = 3, MAX_CHOICES = 500;
 
@@ -13,7 +13,7 @@ function explain(offers, targets) {
     ...offers.map((offer) => offer.policy_problem),
     ...targets.map(({ offer, target }) => (offer.connected ? target.obstacle && `${target.workload}: ${target.obstacle}` : `${offer.host} is offline.`)),
   ].filter(Boolean));
-  notice("Nothing can be captured", [...reasons].slice(0, 6).map((reason) => h("p", reason)),
+  notice("Nothing can be captured", [...reasons].slice(0, 6).map((reason) => h("p", sentence(reason))),
     note("Any program on a GPU can be captured, on a host that is online and whose policy allows the tool ", h("code", "watch"), "."));
 }
 
@@ -33,7 +33,7 @@ function options({ offer, target }, ready) {
       field("Tool", select({ name: "preset" }, [["", "The host's choice"], ...presets]))),
     !target.job && field("Ranks", select({ name: "allRanks", onchange: ({ target: { form, value } }) => form.peer && (form.peer.disabled = Boolean(value)) },
       [["", "This host only"], ["yes", "All ranks, on every host"]]), "All ranks of a distributed job get one diagnosis."),
-    peers.size > 0 && field("Compare with", select({ name: "peer" }, [["", "No other host"], ...peers]), "A healthy host, captured at the same moment."),
+    peers.size > 0 && field("Compare with", select({ name: "peer" }, [["", "No other host"], ...peers]), "A healthy host. It is asked at the same moment, and starts later if it is busy."),
     note("The program keeps running, a little slower while it is recorded."),
   ];
 }

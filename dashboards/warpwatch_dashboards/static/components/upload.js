@@ -1,36 +1,58 @@
 // A profiler's file, dropped on any page or picked, becomes a capture.
 
 import { PAGE_HEADERS, UNREACHABLE, apiUrl, call } from "../core/api.js";
-import { h } from "../core/dom.js";
-import { bytes } from "../core/format.js";
+import { fill, h } from "../core/dom.js";
+import { bytes, count } from "../core/format.js";
 import { go, to } from "../core/route.js";
 import { may, needs } from "../core/session.js";
 import { dialog } from "./dialog.js";
-import { action, toast } from "./widgets.js";
+import { action, link, sentence, toast } from "./widgets.js";
 
-async function upload(file) {
-  if (!may("operator")) throw new Error(needs("operator"));
-  const { max_bytes: limit } = await call("GET", "/capture-files/limit");
+const MAX_FILES = 100;
+
+async function upload(file, limit, bar, signal) {
   if (file.size > limit) throw new Error(`${file.name} is over the limit of ${bytes(limit)}. Run \`warpwatch analyze\` on it instead.`);
+  await file.slice(0, 1).arrayBuffer().catch(() => {
+    throw new Error(`${file.name} cannot be read. If it is a folder, drop the files in it.`);
+  });
+  signal.throwIfAborted();
   // Only XMLHttpRequest reports an upload's progress.
-  const request = Object.assign(new XMLHttpRequest(), { responseType: "json" }), bar = h("progress", { max: file.size || 1, value: 0 });
-  const node = dialog(`Uploading ${file.name}`, h(".stack", bar, h(".actions", action("Cancel", () => node.close()))));
-  node.addEventListener("close", () => request.abort());
+  const request = Object.assign(new XMLHttpRequest(), { responseType: "json" });
+  signal.addEventListener("abort", () => request.abort());
   request.upload.onprogress = ({ loaded }) => (bar.value = loaded);
-  request.onloadend = () => {
-    if (!node.open) return;
-    node.close();
-    if (request.status === 202) go(to(["captures", request.response.id]));
-    else toast(request.response?.detail ?? UNREACHABLE);
-  };
   request.open("POST", apiUrl("/capture-files", { name: file.name }));
   Object.entries(PAGE_HEADERS).forEach((header) => request.setRequestHeader(...header));
   request.send(file);
+  await new Promise((resolve) => (request.onloadend = resolve));
+  if (request.status !== 202) throw new Error(request.response?.detail ?? UNREACHABLE);
+  return request.response;
+}
+
+async function uploadAll(files) {
+  if (!may("operator")) throw new Error(needs("operator"));
+  if (files.length > MAX_FILES) throw new Error(`Give at most ${MAX_FILES} files at a time.`);
+  const { max_bytes: limit } = await call("GET", "/capture-files/limit");
+  const closing = new AbortController(), close = action("Cancel", () => node.close()), captures = [];
+  const rows = files.map((file) => h("div", file.name, h("progress", { max: file.size || 1, value: 0 })));
+  const node = dialog(`Uploading ${files.length > 1 ? count(files.length, "file") : files[0].name}`, h(".stack", rows, h(".actions", close)));
+  node.addEventListener("close", () => closing.abort());
+  for (const [at, file] of files.entries()) {
+    try {
+      captures.push(await upload(file, limit, rows[at].lastChild, closing.signal));
+      fill(rows[at], link(["captures", captures.at(-1).id], file.name), " is uploaded.");
+    } catch (error) {
+      fill(rows[at], file.name, h(".problem", { role: "alert" }, h("span", sentence(error.message))));
+    }
+    if (!node.open) return;
+  }
+  if (captures.length < files.length) return void (close.textContent = "Close");
+  node.close();
+  if (files.length > 1) toast(`${count(files.length, "file")} are uploaded, each as a capture of its own.`);
+  go(to(files.length > 1 ? ["captures"] : ["captures", captures[0].id]));
 }
 
 function take(files) {
-  if (files.length > 1) toast("Give one file at a time.");
-  else if (files.length) upload(files[0]).catch((error) => toast(error.message));
+  if (files.length) uploadAll([...files]).catch((error) => toast(error.message));
 }
 
 export function acceptDrops(signal) {
@@ -46,6 +68,6 @@ export function acceptDrops(signal) {
 }
 
 export function uploadButton() {
-  const input = h("input", { type: "file", hidden: true, onchange: () => (take([...input.files]), (input.value = "")) });
+  const input = h("input", { type: "file", multiple: true, hidden: true, onchange: () => (take(input.files), (input.value = "")) });
   return [input, action("Analyse a file", () => input.click(), { role: "operator" })];
 }

@@ -12,13 +12,15 @@ export const path = (parts, ...values) => String.raw({ raw: parts }, ...values.m
 
 export async function call(method, route, { params, body, signal } = {}) {
   const headers = { ...PAGE_HEADERS, "Content-Type": "application/json" };
-  const response = await fetch(apiUrl(route, params), { method, headers, signal, body: JSON.stringify(body) }).catch(() => {
-    throw new Error(UNREACHABLE);
-  });
-  const answer = await response.json().catch(() => undefined);
+  const unreachable = () => {
+    throw Object.assign(new Error(UNREACHABLE), { isOutage: true });
+  };
+  const response = await fetch(apiUrl(route, params), { method, headers, signal, body: JSON.stringify(body) }).catch(unreachable);
+  const answer = await response.json().catch((error) => (error instanceof SyntaxError ? undefined : unreachable()));
   if (response.ok && answer !== undefined) return answer;
   if (response.status === 401 && route !== "/session") dispatchEvent(new CustomEvent("signedout", { detail: answer?.detail }));
-  throw Object.assign(new Error(answer?.detail ?? `The collector answered ${response.status}. Its log may say why.`), { status: response.status });
+  const { status } = response, message = typeof answer?.detail === "string" ? answer.detail : `The collector answered ${status}. Its log may say why.`;
+  throw Object.assign(new Error(message), { status, isOutage: [429, 502, 503, 504].includes(status) });
 }
 
 export const post = (route, body) => call("POST", route, { body });

@@ -2,6 +2,7 @@
 
 import { call } from "./api.js";
 import { h, refill } from "./dom.js";
+import { isOutage, outlastOutage, retryDelayMs } from "./outage.js";
 import { timeRange } from "./route.js";
 
 const REFRESH_S = 10;
@@ -19,6 +20,7 @@ export class Page {
   get signal() { return this.#leaving.signal; }
   leave() { this.#leaving.abort(); }
   get = (route, params) => call("GET", route, { params, signal: this.signal });
+  getPatiently = (route, params) => outlastOutage(() => this.get(route, params), this.signal);
 
   /** The time range as the API takes it. A live one ends at the collector's own now. */
   get period() {
@@ -33,11 +35,12 @@ export class Page {
 
   refresh = () => Promise.all(this.#refreshers.map((refresh) => refresh(true)));
 
-  /** A part that shows `draw(await load())` and keeps it fresh. An error leaves the last good answer in view. */
+  /** A part that shows `draw(await load())` and keeps it fresh. An error leaves the last good answer in view.
+   * `everyS` may be a function of the answer. At 0 the part is final. After an outage, any part tries again. */
   live(load, draw, everyS = REFRESH_S) {
     const problem = h(".problem", { role: "alert" }), content = h(".stack", h(".loading", "Loading…"));
     const part = h(".live", problem, content);
-    let shown, timer, turn = 0;
+    let shown, timer, turn = 0, failures = 0, periodS = typeof everyS === "function" ? REFRESH_S : everyS;
     const refresh = async (forced) => {
       clearTimeout(timer);
       const mine = ++turn, began = performance.now();
@@ -49,19 +52,23 @@ export class Page {
             refill(content, draw(data));
             shown = text;
           }
+          if (text === shown) [failures, periodS] = [0, typeof everyS === "function" ? everyS(data) : everyS];
           problem.replaceChildren();
         }
       } catch (error) {
         if (mine !== turn || this.signal.aborted) return;
+        failures = isOutage(error) ? failures + 1 : 0;
         if (!shown) content.replaceChildren();
-        refill(problem, h("span", error.message, shown && " What follows may be out of date."),
+        refill(problem, h("span", error.message.replaceAll("`", ""), shown && " What follows may be out of date."),
           h("button", { onclick: () => refresh(true) }, "Try again"));
       }
       // A slow answer is asked for less often, so that open tabs cannot swamp the collector.
-      if (everyS && !this.signal.aborted) timer = setTimeout(refresh, Math.max(everyS * 1000, 5 * (performance.now() - began)));
+      const restMs = 5 * (performance.now() - began);
+      if (failures && !this.signal.aborted) timer = setTimeout(refresh, Math.max(retryDelayMs(failures), Math.min(restMs, REFRESH_S * 1000)));
+      else if (periodS && !this.signal.aborted) timer = setTimeout(refresh, Math.max(periodS * 1000, restMs));
     };
     this.signal.addEventListener("abort", () => clearTimeout(timer));
-    if (everyS) this.#refreshers.push(refresh);
+    this.#refreshers.push((forced) => (periodS || failures) && refresh(forced));
     this.#loads.push(refresh(true));
     return part;
   }

@@ -23,7 +23,7 @@ export default function captures(page) {
     found.length === PAGE && h("a", { href: here({ until: found.at(-1).created }) }, "Older captures"),
   ];
   return [
-    heading("Captures", "Drop an nsys, ncu or trtexec file, or a PyTorch trace (.json, .json.gz), on any page to analyse it.", captureTabs("Captures"), uploadButton(), captureButton(() => ({ host, workload }))),
+    heading("Captures", "Drop nsys, ncu or trtexec files, or PyTorch traces (.json, .json.gz), on any page to analyse them.", captureTabs("Captures"), uploadButton(), captureButton(() => ({ host, workload }))),
     card(["Newest first", chips, choice("state", "State", words("Any state", "done", ...OPEN_STATES, "failed", "refused", "expired", "cancelled")),
       choice("origin", "Asked by", words("Asked by anyone", "person", "incident", "schedule", "host", "file"))],
     page.live(() => page.get("/captures", { host, workload, state, origin, schedule, until, limit: PAGE }), list, 5)),
