@@ -8,6 +8,7 @@ import sys
 
 import click
 
+from warpwatch.usage_errors import explain
 from warpwatch_proto import VERSION
 from warpwatch_runtime.config import suggestion
 from warpwatch_runtime.errors import WarpwatchError
@@ -76,7 +77,7 @@ def main() -> None:
         sys.stdout.flush()
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "warpwatch"
-        status = _fail(f"{error.format_message()}\nSee '{path} --help'.", error.exit_code)
+        status = _fail(f"{explain(error)}\nSee '{path} --help'.", error.exit_code)
     except click.ClickException as error:
         status = _fail(error.format_message(), error.exit_code)
     except WarpwatchError as error:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pydantic import BaseModel, Field
 
 from warpwatch_collector.auth.people import ID_PREFIX, Person, is_person
+from warpwatch_collector.store.capture_ids import complete_id
 from warpwatch_collector.store.database import TIME, Database, literal
 from warpwatch_collector.store.retention_clock import drop_old_months
 from warpwatch_collector.store.schema import AUDIT
@@ -87,11 +88,12 @@ class Audit:
 
     def search(self, wanted: AuditFilter) -> list[AuditEntry]:
         """Newest first."""
+        ids_sql = "SELECT capture AS id FROM audit WHERE action != 'refused'"  # A refused id may be any text.
         tests = {
             "position(who, {}) > 0": wanted.who,
             "action = {}": wanted.action,
             "host = {}": wanted.host,
-            "capture = {}": wanted.capture,
+            "capture = {}": wanted.capture and complete_id(self._database, ids_sql, wanted.capture),
             "time >= {}": wanted.since,
             "time < {}": wanted.until,
         }

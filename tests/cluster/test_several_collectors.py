@@ -191,6 +191,11 @@ def test_captures_and_their_traces_outlive_the_leader_and_none_is_asked_twice(si
     host.upload(under_way.id, described(data), data)
     until(lambda: standby.client.capture(under_way.id).state == "done")
     assert host.asked().id not in (done.id, under_way.id)
+    standby.client.delete_capture(done.id[:8])
+    stored = standby.collector.parts.database.select("SELECT name FROM capture_file_chunks")[
+        "name"
+    ].to_pylist()
+    assert f"{under_way.id}.result" in stored and f"{done.id}.result" not in stored
 
 
 def test_an_alert_is_sent_once_and_the_next_leader_sends_the_next(site, hook):

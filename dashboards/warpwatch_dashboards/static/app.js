@@ -5,6 +5,7 @@ import { empty } from "./components/widgets.js";
 import { call, post } from "./core/api.js";
 import { fill, h, refill } from "./core/dom.js";
 import { KINDS } from "./core/names.js";
+import { reloadAfterOutage } from "./core/outage.js";
 import { Page } from "./core/page.js";
 import { current } from "./core/route.js";
 import { session } from "./core/session.js";
@@ -28,6 +29,7 @@ async function view([section = "", id], page) {
     return (await import(`./pages/${name}.js`)).default(page, id);
   } catch (error) {
     console.error(error);
+    reloadAfterOutage(page.signal);
     return empty("This page could not be loaded", "Check that the collector is running, and reload.");
   }
 }

@@ -2,6 +2,7 @@
 
 import { fill, h, loadScript } from "../core/dom.js";
 import { colour, painted, resolved, themed } from "../core/theme.js";
+import { afterOutage } from "../core/outage.js";
 
 const DASHES = ["solid", "5px,2px", "2px,2px", "7px,2px,2px,2px"];
 
@@ -23,5 +24,9 @@ export function plot(height, figure) {
       xaxis: { ...axis, ...layout.xaxis }, yaxis: { ...axis, ...layout.yaxis },
     }, { staticPlot: true });
   };
-  return painted(node, (width) => loadScript("/static/plotly.min.js").then(() => draw(width), (error) => fill(node, h(".problem", error.message))));
+  const load = (width) => loadScript("/static/plotly.min.js").then(() => draw(width), (error) => {
+    fill(node, h(".problem", error.message));
+    afterOutage(() => load(fill(node).clientWidth));
+  });
+  return painted(node, load);
 }

@@ -2,6 +2,7 @@
 
 import { call } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
+import { reloadAfterOutage } from "../core/outage.js";
 import { to } from "../core/route.js";
 import { session } from "../core/session.js";
 import { switchTheme } from "../core/theme.js";
@@ -18,7 +19,7 @@ export const demoBanner = () => session.demo && h(".banner.demo", h("strong", "D
 export function shell(signOut) {
   const closing = new AbortController(), { signal } = closing;
   const main = h("main", { tabindex: -1 }), nav = h("nav.sections", { "aria-label": "Sections" }), health = h("div", { role: "alert" });
-  const search = async () => (await import("./search.js")).search();
+  const search = () => import("./search.js").then((module) => module.search(), () => reloadAfterOutage());
   const top = h("header.top", h("a.logo", { href: "#/" }, logo()), nav, h(".tools",
     h("button.find", { onclick: search, "aria-keyshortcuts": "/" }, "Search", h("kbd", { "aria-hidden": "true" }, "/")),
     h("button.quiet", { onclick: switchTheme, "aria-label": "Switch between light and dark", title: "Light or dark" }, h("span.half")),
