@@ -12,8 +12,6 @@ from warpwatch_runtime.durable import default_folder
 class AgentSettings:
     collector: str = "127.0.0.1:7470"  # or several, with commas
     join: str | None = field(default=None, repr=False)
-    join_file: Path | None = None  # in place of `join`
-    node_token_file: Path | None = None  # from Kubernetes; it lets a new machine take an old one's name
     state: Path = field(default_factory=lambda: default_folder("agent"))
     name: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
@@ -23,6 +21,8 @@ class AgentSettings:
     metrics: str | None = None  # where to serve /metrics
     policy: Path | None = None
     run_dir: Path | None = None
+    join_file: Path | None = None  # in place of `join`
+    node_token_file: Path | None = None  # from Kubernetes; it lets a new machine take an old one's name
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "state", self.state.absolute())  # remote operators see it in remedies

@@ -238,10 +238,10 @@ class CollectorSettings:
     captures: CaptureSettings = field(default_factory=CaptureSettings)
     detectors: Thresholds = field(default_factory=Thresholds)
     incidents: IncidentSettings = field(default_factory=IncidentSettings)
-    kubernetes: KubernetesSettings = field(default_factory=KubernetesSettings)
     prices: Prices = field(default_factory=Prices)
     receivers: dict[str, Receiver] = field(default_factory=dict)
     oidc: OidcSettings | None = None
+    kubernetes: KubernetesSettings = field(default_factory=KubernetesSettings)
 
     @property
     def shared(self) -> bool:

@@ -21,11 +21,12 @@ def list_allocations(socket: Path) -> dict[str, set[Pod]]:
     """The pods that hold each GPU or MIG instance, by one of its `device_ids`."""
     try:
         with grpc.insecure_channel(f"unix:{socket}") as kubelet:
-            answer = kubelet.unary_unary("/v1.PodResourcesLister/List")(b"", timeout=_TIMEOUT_S)
+            call = kubelet.unary_unary("/v1.PodResourcesLister/List", bytes, PodList.FromString)
+            answer: PodList = call(b"", timeout=_TIMEOUT_S)
     except grpc.RpcError as error:
         raise UnavailableError(f"The kubelet does not answer on {socket}.") from error
     holders = defaultdict(set)
-    for pod in PodList.FromString(answer).pods:
+    for pod in answer.pods:
         for id in (id for container in pod.containers for devices in container.devices for id in devices.ids):
             if gpu := _GPU_ID.fullmatch(id):
                 holders[gpu[1]].add(Pod(pod.namespace, pod.name))
