@@ -23,7 +23,7 @@ class FleetCalls(Transport):
         return self._ask(Host, "GET", f"/hosts/{segment(name)}")
 
     def revoke_host(self, name: str) -> Host:
-        """Void the host's certificate, and free its name. Its history stays."""
+        """Void the host's certificate, and free its name for a token made from now on. Its history stays."""
         return self._ask(Host, "POST", f"/hosts/{segment(name)}/revoke")
 
     def query(self, sql: str) -> list[dict[str, Any]]:
@@ -43,9 +43,12 @@ class FleetCalls(Transport):
     def revoke_token(self, id: str) -> Token:
         return self._ask(Token, "POST", f"/tokens/{segment(id)}/revoke")
 
-    def install_command(self) -> InstallCommand:
-        """One line that installs, enrols or upgrades an agent on any number of hosts. For admins."""
-        return self._ask(InstallCommand, "POST", "/install-command")
+    def install_command(self, name: str | None = None) -> InstallCommand:
+        """One line that installs, enrols or upgrades an agent on any number of hosts. For admins.
+
+        `name` names the line's join token.
+        """
+        return self._ask(InstallCommand, "POST", "/install-command", body={"name": name})
 
     def incidents(
         self,

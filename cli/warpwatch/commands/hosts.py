@@ -33,7 +33,9 @@ _NAMES_IN_A_NOTE = 3
 @click.command()
 @click.argument("name", required=False, shell_complete=host_names)
 @click.option(
-    "--revoke", is_flag=True, help="Void the host's certificate, and free its name for another agent."
+    "--revoke",
+    is_flag=True,
+    help="Void the host's certificate. Only a token made afterwards can enrol it again.",
 )
 @click.option("--retired", is_flag=True, help="Also list the hosts that have been gone for days.")
 @form_options

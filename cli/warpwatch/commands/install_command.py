@@ -6,10 +6,11 @@ from warpwatch.listing import warn
 
 
 @click.command()
+@click.option("--name", help="What the token is for, such as 'rack 4'.  [default: a number, and your name]")
 @connection_options
-def command(client: Client) -> None:
+def command(name: str | None, client: Client) -> None:
     """Print the line that installs an agent on a host, with a fresh join token."""
-    line = client.install_command()
+    line = client.install_command(name)
     for warning in line.warnings:
         warn(warning)
     click.echo(line.command)

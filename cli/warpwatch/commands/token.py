@@ -27,15 +27,16 @@ def command(
     capture, import and acknowledge; an admin may also run SQL and manage tokens and hosts.
     """
     with service.collector_extra():
-        from warpwatch_collector.auth.tokens import MAX_NAME_CHARS, mint_offline
+        from warpwatch_collector.auth.tokens import MAX_NAME_CHARS, checked_name, mint_offline
         from warpwatch_collector.settings import CollectorSettings
 
     if name is not None and not (0 < len(name) <= MAX_NAME_CHARS and name.isprintable()):
         raise click.BadParameter(f"use 1 to {MAX_NAME_CHARS} printable characters.", param_hint="--name")
+    name = checked_name(name or _user())
     folder = settings.load(CollectorSettings, "collector", config, data=data).data
     if not folder.exists():
         warn(f"{folder} is new, so the token will work only with a collector that is given that --data.")
-    click.echo(mint_offline(folder, role, name or _user(), ttl))
+    click.echo(mint_offline(folder, role, name, ttl))
 
 
 def _user() -> str:

@@ -38,3 +38,7 @@ def revoke(which: str, client: Client) -> None:
         raise InputError(f"{len(meant)} tokens are named {which!r}. Give an id from `warpwatch tokens`.")
     token = client.revoke_token(meant[0].id)
     click.echo(f"Revoked the {token.role} token {token.id} of {printable(token.name)}.")
+    if token.role == "agent":
+        click.echo(
+            "Hosts that have joined with it keep reporting. `warpwatch hosts --revoke NAME` stops one."
+        )

@@ -24,7 +24,10 @@ def list_hosts(fleet: TheFleet, enrolments: TheEnrolments, _: Viewer, retired: b
 
 @router.post("/{name:path}/revoke", dependencies=[audited("host_revoke")])
 def revoke_host(name: str, fleet: TheFleet, enrolments: TheEnrolments, _: Admin) -> Host:
-    """Revoke the host's certificate, and free its name for another agent. The host's history stays."""
+    """Revoke the host's certificate, and free its name for a join token that is made from now on.
+
+    The host's history stays.
+    """
     status = (
         HostStatus(name=name) if enrolments.get(name) and not fleet.status(name) else _status(fleet, name)
     )

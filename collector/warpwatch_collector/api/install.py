@@ -10,15 +10,17 @@ from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
+from pydantic import BaseModel
 from starlette.datastructures import URL
 
 from warpwatch_collector.api.access import Admin, audited
 from warpwatch_collector.api.parts import TheAuthority, TheGrpcAddress, TheSettings, TheTokens
 from warpwatch_collector.auth.authority import Authority
+from warpwatch_collector.auth.tokens import MAX_NAME_CHARS, Tokens, checked_name
 from warpwatch_collector.installer.files import FOLDER_NAME, SCRIPT_NAME, InstallFiles
 from warpwatch_collector.settings import CollectorSettings
 from warpwatch_proto import VERSION
-from warpwatch_proto.api.fleet import InstallCommand
+from warpwatch_proto.api.fleet import InstallCommand, Token
 from warpwatch_runtime.address import Address, addresses, is_loopback
 from warpwatch_runtime.errors import NotFoundError
 
@@ -30,6 +32,10 @@ _ONLY_HERE = (
 )
 
 
+class InstallRequest(BaseModel, extra="forbid"):
+    name: str | None = None  # of the line's join token
+
+
 @router.post("/install-command", dependencies=[audited("install_command")])
 def install_command(
     request: Request,
@@ -37,9 +43,11 @@ def install_command(
     listener: TheGrpcAddress,
     authority: TheAuthority,
     tokens: TheTokens,
-    _: Admin,
+    caller: Admin,
+    wanted: InstallRequest | None = None,
 ) -> InstallCommand:
     """A shell command to run on each new host. Any number of hosts can use its new join token."""
+    name = checked_name(wanted.name) if wanted and wanted.name is not None else _usual_name(tokens, caller)
     offered = InstallFiles.of(settings.data)
     checksum = hashlib.sha256(offered.script()).hexdigest()
     url, grpc, warnings = _addresses(request.url, settings, listener)
@@ -48,7 +56,7 @@ def install_command(
             f"The collector's probe is built for {platform.machine()}. For other hosts, such as Jetsons, put "
             f"warpwatch-{VERSION}.tar.gz (`python -m build --sdist`) in {settings.data / FOLDER_NAME}."
         )
-    token, secret = tokens.create("agent", "install command")
+    token, secret = tokens.create("agent", name)
     files = url + request.app.url_path_for("install_file", key=_key(authority), name=SCRIPT_NAME)
     steps = (
         f"u={shlex.quote(files.removesuffix(f'/{SCRIPT_NAME}'))} f=$(mktemp)",
@@ -58,7 +66,7 @@ def install_command(
         # echo is built into the shell, so the token never appears in the arguments of a process.
         f'echo {secret} | sh "$f" --files "$u" --collector {shlex.quote(grpc)} --token-file -',
     )
-    return InstallCommand(command=f"({' && '.join(steps)})", expires=token.expires, warnings=warnings)
+    return InstallCommand(f"({' && '.join(steps)})", token.expires, warnings, token.name)
 
 
 @router.get("/install/{key}/{name}", include_in_schema=False)
@@ -72,6 +80,11 @@ def install_file(key: str, name: str, settings: TheSettings, authority: TheAutho
         if content:
             return Response(content, media_type="application/octet-stream")
     raise NotFoundError("The collector offers no such file. Ask it for a new install command.")
+
+
+def _usual_name(tokens: Tokens, caller: Token) -> str:
+    number = 1 + sum(token.name.startswith("install line ") for token in tokens.all())
+    return f"install line {number} by {caller.name}"[:MAX_NAME_CHARS].rstrip()
 
 
 def _key(authority: Authority) -> str:

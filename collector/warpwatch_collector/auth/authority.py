@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from warpwatch_collector.store.opening import embedded_folder
-from warpwatch_collector.times import CLOCK_FLOOR, now
+from warpwatch_collector.times import CLOCK_FLOOR, now, to_ms
 from warpwatch_proto.join_token import SERVER_NAME, JoinToken
 from warpwatch_runtime.durable import write_durably
 from warpwatch_runtime.errors import WarpwatchError
@@ -35,6 +35,7 @@ class JoiningAgent:
     token_id: str
     # This is not the certificate's own expiry, so that an expired token gets a message and not a TLS alert.
     expires_s: int
+    created_ms: int | None = None  # The tokens of earlier releases do not say.
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,8 @@ class Authority:
     def standby(self) -> KeyPair:
         return _pair(*self._issue("standby collector", ExtendedKeyUsageOID.CLIENT_AUTH))
 
-    def issue_join_token(self, joining: JoiningAgent) -> JoinToken:
-        name = f"join {joining.token_id} {joining.expires_s}"
+    def issue_join_token(self, id: str, created: datetime, expires: datetime) -> JoinToken:
+        name = f"join {id} {int(expires.timestamp())} {to_ms(created)}"
         certificate, key = self._issue(name, ExtendedKeyUsageOID.CLIENT_AUTH)
         fingerprint = bytes.fromhex(self.sha256)
         return JoinToken(fingerprint, _scalar(key), certificate.public_bytes(serialization.Encoding.DER))
@@ -143,7 +144,7 @@ def certificate_holder(certificate_pem: bytes) -> JoiningAgent | EnrolledAgent |
     certificate = x509.load_pem_x509_certificate(certificate_pem)
     kind, id, *rest = str(certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)[0].value).split()
     if kind == "join":
-        return JoiningAgent(id, int(rest[0]))
+        return JoiningAgent(id, *map(int, rest[:2]))
     if kind == "standby":
         return Standby()
     aliases = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value

@@ -9,12 +9,14 @@ import grpc
 from pydantic import BaseModel
 
 from warpwatch_collector.auth.authority import EnrolledAgent, JoiningAgent, Standby, certificate_holder
+from warpwatch_collector.auth.tokens import BadTokenError
 from warpwatch_collector.store.damage import DamageLog
-from warpwatch_collector.store.database import Database
+from warpwatch_collector.store.database import Database, literal
 from warpwatch_collector.store.records import Records
-from warpwatch_collector.times import now
+from warpwatch_collector.times import at, now
 from warpwatch_runtime.errors import UnavailableError, WarpwatchError
 
+KIND = "enrolment"
 Context = grpc.aio.ServicerContext[Any, Any]
 FORWARDED_CERTIFICATE = "warpwatch-agent-bin"  # a key of gRPC metadata
 HOSTS_LOCKED = (
@@ -33,24 +35,32 @@ class Enrolment(BaseModel, frozen=True):
     token_id: str = ""
     enrolled: datetime
     revoked: bool = False
+    last_revoked: datetime | None = None  # It outlasts a new enrolment, so older tokens stay refused.
+
+    def as_revoked(self) -> "Enrolment":
+        return self.model_copy(update={"revoked": True, "last_revoked": now()})
 
 
 class Enrolments:
     def __init__(self, database: Database, damage: DamageLog | None = None) -> None:
-        self._damage = damage or DamageLog(database)
-        self._records = Records(database, "enrolment", Enrolment)
+        self._database, self._damage = database, damage or DamageLog(database)
+        self._records = Records(database, KIND, Enrolment)
 
     def refresh(self) -> None:
         self._records.refresh()
 
-    def enrol(self, host: str, claim: bytes, joining: JoiningAgent) -> Enrolment:
+    def enrol(self, host: str, claim: bytes, token_id: str, token_created: datetime | None) -> Enrolment:
         if self._damage.hosts_locked:
             raise UnavailableError(HOSTS_LOCKED)
         digest = hashlib.sha256(claim).hexdigest()
         with self._records.lock:
+            for name, known in self._records.all().items():
+                if name == host or known.claim_sha256 == digest:  # The claim stays when the name changes.
+                    self._refuse_old_token(name, known, token_id, token_created)
             enrolment = self._records.get(host)
             if enrolment is None or enrolment.revoked:
-                enrolment = _new_enrolment(claim_sha256=digest, token_id=joining.token_id)
+                last_revoked = enrolment and self._last_revoked(host, enrolment)
+                enrolment = _new_enrolment(claim_sha256=digest, token_id=token_id, last_revoked=last_revoked)
                 self._records.put(host, enrolment)
             elif not secrets.compare_digest(enrolment.claim_sha256, digest):
                 raise NameTakenError(
@@ -62,12 +72,11 @@ class Enrolments:
     def revoke(self, host: str) -> None:
         with self._records.lock:
             enrolment = self._records.get(host) or _new_enrolment()
-            self._records.put(host, enrolment.model_copy(update={"revoked": True}))
+            self._records.put(host, enrolment.as_revoked())
 
     def revoke_all(self) -> None:
         with self._records.lock:
-            known = self._records.all().items()
-            self._records.put_all({host: each.model_copy(update={"revoked": True}) for host, each in known})
+            self._records.put_all({host: each.as_revoked() for host, each in self._records.all().items()})
 
     def get(self, host: str) -> Enrolment | None:
         return self._records.get(host)
@@ -92,8 +101,28 @@ class Enrolments:
         if enrolment and (enrolment.revoked or enrolment.id != agent.enrolment_id):
             await context.abort(
                 grpc.StatusCode.UNAUTHENTICATED,
-                f"{agent.host!r} has been revoked. Remove its identity.json, and --join again.",
+                f"{agent.host!r} has been revoked. Remove its identity.json, and --join with a new token.",
             )
+
+    def _refuse_old_token(self, host: str, known: Enrolment, id: str, created: datetime | None) -> None:
+        if (revoked := self._last_revoked(host, known)) is None:
+            return
+        # The token that the host joined with is too old, even if the clock that dated it was ahead.
+        if created is None or created <= revoked or (known.revoked and id == known.token_id):
+            raise BadTokenError(
+                f"{host!r} was revoked on {revoked:%Y-%m-%d at %H:%M:%S} UTC, and can join again only with a "
+                "token that was made after that. Make one with `warpwatch install-command` or "
+                "`warpwatch token --role agent`."
+            )
+
+    def _last_revoked(self, host: str, known: Enrolment) -> datetime | None:
+        if known.last_revoked or not known.revoked:
+            return known.last_revoked
+        # Earlier releases kept no time, but a record's version is the time of its last write.
+        rows = self._database.select(
+            f"SELECT max(version) AS ns FROM records WHERE kind = {literal(KIND)} AND key = {literal(host)}"
+        )
+        return at(rows["ns"][0].as_py() / 10**9)
 
 
 class AgentStream:
@@ -138,5 +167,5 @@ def certificate_of(context: Context) -> bytes:
     return certificate
 
 
-def _new_enrolment(**fields: str) -> Enrolment:
+def _new_enrolment(**fields: object) -> Enrolment:
     return Enrolment.model_validate({"id": secrets.token_hex(8), "enrolled": now(), **fields})

@@ -17,10 +17,10 @@ from warpwatch_collector.auth.authority import Authority, JoiningAgent
 from warpwatch_collector.store.damage import DamageLog
 from warpwatch_collector.store.database import Database
 from warpwatch_collector.store.records import Records
-from warpwatch_collector.times import now
+from warpwatch_collector.times import at, now
 from warpwatch_proto.api.fleet import Token
 from warpwatch_runtime.durable import write_durably
-from warpwatch_runtime.errors import NotFoundError, UnavailableError, WarpwatchError
+from warpwatch_runtime.errors import InputError, NotFoundError, UnavailableError, WarpwatchError
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +38,16 @@ class BadTokenError(WarpwatchError):
     """The token is forged, expired or revoked."""
 
 
+def checked_name(name: str) -> str:
+    """A name that a person gave for a token, without the spaces at its ends."""
+    name = name.strip()
+    if not any(char.isprintable() and not char.isspace() for char in name):
+        raise InputError("A token's name cannot be blank. Say who or what the token is for.")
+    if len(name) > MAX_NAME_CHARS:
+        raise InputError(f"A token's name can have {MAX_NAME_CHARS} characters, and this has {len(name)}.")
+    return name
+
+
 def mint(authority: Authority, role: Role, name: str, life: timedelta | None) -> tuple[Token, str]:
     created = now()
     if role == "agent":
@@ -45,7 +55,7 @@ def mint(authority: Authority, role: Role, name: str, life: timedelta | None) ->
     expires = created + life if life else None
     token = Token(id=secrets.token_hex(8), role=role, name=name, created=created, expires=expires)
     if role == "agent" and expires:
-        return token, authority.issue_join_token(JoiningAgent(token.id, int(expires.timestamp()))).text()
+        return token, authority.issue_join_token(token.id, created, expires).text()
     claims = f"ww1_{role}_{_base64(_TOKEN.dump_json(token, exclude_defaults=True))}"
     return token, f"{claims}.{_signature(authority, claims)}"
 
@@ -167,6 +177,12 @@ class Tokens:
             raise BadTokenError(
                 f"The collector's access records were damaged, so this token may have been revoked. {_REMEDY}"
             )
+
+    def created(self, joining: JoiningAgent) -> datetime | None:
+        """None for a token of an earlier release that is not in the list."""
+        if joining.created_ms is not None:
+            return at(joining.created_ms / 1000)
+        return next((token.created for token in self.all() if token.id == joining.token_id), None)
 
     def _outlives_damage(self, id: str) -> bool:
         """A token whose record is lost is never accepted again, since nobody could find it to revoke it."""

@@ -63,7 +63,10 @@ class AgentsService(agent_pb2_grpc.AgentsServicer):
             if len(request.claim) not in _CLAIM_BYTES:
                 raise ValueError("The claim must be 16 to 64 random bytes.")
             was_revoked = self._enrolments.revoked(host)
-            enrolment = await asyncio.to_thread(self._enrolments.enrol, host, request.claim, joining)
+            created = await asyncio.to_thread(self._tokens.created, joining)
+            enrolment = await asyncio.to_thread(
+                self._enrolments.enrol, host, request.claim, joining.token_id, created
+            )
         except BadTokenError as error:
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, str(error))
         except NameTakenError as error:

@@ -110,3 +110,4 @@ class InstallCommand:
     command: str = field(repr=False)  # it holds a join token
     expires: datetime | None
     warnings: list[str]
+    token_name: str | None = None  # as the list of tokens shows it
