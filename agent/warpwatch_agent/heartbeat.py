@@ -77,10 +77,13 @@ class Heartbeat:
 
         await link.keep("heartbeats", stream, first=True)
 
-    async def report_stop(self, link: Link) -> None:
-        """Try once to say that this stop is intended. The link's own channel is closed by now."""
+    async def report_stop(self, link: Link, stopping: bool = True) -> None:
+        """Try once to send a last status. With `stopping`, it says that the agent was told to stop.
+
+        The link's own channel is closed by now.
+        """
         status = self._status()
-        status.host, status.run_id, status.stopping = link.host, self._run_id, True
+        status.host, status.run_id, status.stopping = link.host, self._run_id, stopping
         try:
             async with link.open_channel() as channel:
                 call = agent_pb2_grpc.AgentsStub(channel).Heartbeat([status], timeout=_LAST_STATUS_TIMEOUT_S)
