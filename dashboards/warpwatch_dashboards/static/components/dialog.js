@@ -1,10 +1,21 @@
 // Modal dialogs, on the browser's own element: it traps the focus and closes on Escape.
 
-import { h } from "../core/dom.js";
+import { fill, h } from "../core/dom.js";
+import { placeOf } from "../core/focus.js";
+
+let restoreFocus;
 
 export function dialog(title, content) {
+  // A dialog that follows another returns to where the first was opened.
+  if (!document.querySelector("dialog")) restoreFocus = placeOf(document.activeElement);
   const closing = new AbortController();
-  const node = h("dialog", { "aria-label": title, onclose: () => (closing.abort(), node.remove()) }, h("h2", title), content);
+  const onclose = () => {
+    closing.abort();
+    node.remove();
+    // The browser returns to the control that opened the dialog, unless the page has been redrawn since.
+    if (document.activeElement === document.body) restoreFocus();
+  };
+  const node = h("dialog", { "aria-label": title, onclose }, h("h2", title), content);
   addEventListener("hashchange", () => node.close(), { signal: closing.signal });
   document.body.append(node);
   node.showModal();
@@ -20,15 +31,16 @@ export function formDialog(title, fields, verb, submit) {
   const problem = h(".problem", { role: "alert" }), button = h("button.primary", verb);
   const onsubmit = async (event) => {
     event.preventDefault();
+    if (button.ariaBusy) return;
     const values = Object.fromEntries([...new FormData(event.target)].map(([name, value]) => [name, value || null]));
-    button.disabled = true;
+    button.ariaBusy = "true"; // A disabled button would lose the focus.
     try {
       await submit(values);
       node.close();
     } catch (error) {
-      problem.textContent = error.message;
+      fill(problem, error.message);
     }
-    button.disabled = false;
+    button.ariaBusy = null;
   };
   const cancel = h("button", { type: "button", onclick: () => node.close() }, "Cancel");
   const node = dialog(title, h("form.stack", { onsubmit }, fields, problem, h(".actions", cancel, button)));

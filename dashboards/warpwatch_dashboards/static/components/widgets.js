@@ -19,8 +19,7 @@ export function card(title, ...content) {
   return h("section.card", h("header", h("h2", text), h(".aside", aside)), content);
 }
 
-/** One of the collector's sentences, in which names stand between backticks. */
-export const sentence = (text) => text?.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
+export { sentence } from "../core/dom.js";
 
 export const empty = (title, ...help) => h(".empty", h("strong", title), h("p", help));
 export const note = (...text) => h("p.note", text);

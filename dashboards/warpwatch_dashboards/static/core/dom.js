@@ -1,6 +1,16 @@
 // Builds the DOM. A string only ever becomes a text node, so no name from the fleet is read as HTML.
 
+import { placeOf } from "./focus.js";
+
+const MESSAGES = ".problem, .banner, .toast, .note";
+
 const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+
+/** One of the collector's sentences, in which names stand between backticks. */
+export const sentence = (text) => text?.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
+
+// The span keeps a sentence in one piece in a flex box.
+const asSentence = (child) => (typeof child === "string" && child.includes("`") ? h("span", sentence(child)) : child);
 
 /** h("a.button", {href, onclick}, "text", child, [children]). The attributes may be left out. */
 export function h(selector, ...children) {
@@ -14,22 +24,21 @@ export function h(selector, ...children) {
     else if (name === "style") Object.assign(node.style, value);
     else node.setAttribute(name, value === true ? "" : value);
   }
-  node.append(...present(children));
-  return node;
+  return fill(node, ...children);
 }
 
+/** A string that goes straight into a message is a `sentence`. */
 export function fill(node, ...children) {
-  node.replaceChildren(...present(children));
+  node.replaceChildren(...(node.matches(MESSAGES) ? present(children).map(asSentence) : present(children)));
   return node;
 }
 
 /** Like `fill`, but the keyboard's place and sideways scrolling survive. */
 export function refill(node, ...children) {
-  const [stops, scrollers] = ["a, button, input, select, textarea, summary, [tabindex]", ".scroll"].map(
-    (selector) => () => [...node.querySelectorAll(selector)]);
-  const focused = stops().indexOf(document.activeElement), offsets = scrollers().map((each) => each.scrollLeft);
+  const scrollers = () => [...node.querySelectorAll(".scroll")], offsets = scrollers().map((each) => each.scrollLeft);
+  const restoreFocus = node.contains(document.activeElement) ? placeOf(document.activeElement) : null;
   fill(node, ...children);
-  stops()[focused]?.focus({ preventScroll: true });
+  restoreFocus?.();
   scrollers().forEach((each, at) => offsets[at] && (each.scrollLeft = offsets[at]));
 }
 

@@ -6,7 +6,7 @@ import { controls, table, text } from "../components/table.js";
 import { action, badge, card, copyable, empty, facts, field, heading, note, select, when } from "../components/widgets.js";
 import { path, post } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
-import { count, duration, number } from "../core/format.js";
+import { UNKNOWN, count, duration, number } from "../core/format.js";
 import { may, needs, session } from "../core/session.js";
 
 const ADMIN = { role: "admin" }, LIVES_S = [30 * 86400, 86400, 365 * 86400];
@@ -14,12 +14,14 @@ const ROLES = [["viewer", "Viewer: reads"], ["operator", "Operator: also capture
 
 function addHost(page) {
   const line = h(".stack", h("p", "Make a line to paste on the host, as root. It installs the agent and enrols it."));
+  const purpose = h("input", { maxlength: 100, "aria-label": "What the line is for", placeholder: "What it is for (optional)" });
   const make = async () => {
-    const { command, expires, warnings } = await post("/install-command");
-    fill(line, warnings.map((warning) => h(".problem", warning)), copyable(command), note("Paste it on each host, as root. It holds a secret, which expires ", when(expires), "."));
+    const { command, expires, warnings, token_name: name } = await post("/install-command", { name: purpose.value || null });
+    purpose.value = "";
+    fill(line, warnings.map((warning) => h(".problem", warning)), copyable(command), note("Paste it on each host, as root. It holds the token ", h("b", name), ", which expires ", when(expires), "."));
     await page.refresh();
   };
-  return card("Add a host", line, h(".actions", action("Make the line", make, { ...ADMIN, primary: true })));
+  return card("Add a host", line, h(".actions", may("admin") && purpose, action("Make the line", make, { ...ADMIN, primary: true })));
 }
 
 const collector = ({ version, grpc, retention }) => card("Collector", facts([
@@ -29,12 +31,19 @@ const collector = ({ version, grpc, retention }) => card("Collector", facts([
 ]));
 
 const revoke = (page, name, effect, route) =>
-  action("Revoke", () => formDialog(`Revoke ${name}?`, h("p", effect), "Revoke", () => post(route).then(page.refresh)), ADMIN);
+  action("Revoke", () => formDialog(`Revoke ${name}?`, effect.map((words) => h("p", words)), "Revoke", () => post(route).then(page.refresh)), ADMIN);
+
+const HOST_EFFECT = [
+  "Its agent is shut out at once. Its history stays.",
+  ["To enrol it again, remove its ", h("code", "identity.json"), ", and use an install line or a token made after this. If you no longer trust the host, also revoke the token that it joined with, which can still enrol new hosts until it expires."],
+];
 
 function agents(page, all) {
   const enrolled = all.filter(({ last_seen: seen }) => seen), lost = enrolled.reduce((sum, agent) => sum + agent.lost_samples, 0);
-  const buttons = ({ name, revoked }) => !revoked && revoke(page, name, "Its agent is shut out until it enrols again. Its history stays.", path`/hosts/${name}/revoke`);
-  return card(["Agents", `${number(enrolled.filter(({ online }) => online).length)} of ${number(enrolled.length)} online · ${count(lost, "sample")} lost`],
+  const buttons = ({ name, revoked }) => !revoked && revoke(page, name, HOST_EFFECT, path`/hosts/${name}/revoke`);
+  const expected = enrolled.filter(({ revoked }) => !revoked), revoked = enrolled.length - expected.length;
+  const summary = [`${number(expected.filter(({ online }) => online).length)} of ${number(expected.length)} online`, revoked && `${number(revoked)} revoked`, `${count(lost, "sample")} lost`];
+  return card(["Agents", summary.filter(Boolean).join(" · ")],
     enrolled.length ? healthTable(enrolled, buttons) : empty("No agent has connected yet", "Add a host above."));
 }
 
@@ -44,19 +53,24 @@ function newToken(page) {
     field("Role", select({ name: "role" }, ROLES)),
     field("Expires after", select({ name: "life" }, [...LIVES_S.map((seconds) => [seconds, duration(seconds)]), ["", "Never (an agent's: a day)"]], String(LIVES_S[0]))),
   ], "Create", async ({ name, role, life }) => {
-    const { secret } = await post("/tokens", { name, role, ttl_s: life && Number(life) });
+    const made = await post("/tokens", { name, role, ttl_s: life && Number(life) });
     await page.refresh();
-    notice(`The token for ${name}`, copyable(secret), note("Copy it now. It is not shown again."));
+    notice(`The token for ${made.name}`, copyable(made.secret), note("Copy it now. It is not shown again."));
   });
+}
+
+function tokenEffect({ id, role }) {
+  if (role === "agent") return ["No more hosts can join with it.", "Hosts that have already joined keep reporting. To shut one out, revoke it under Agents."];
+  return [id === session.caller.id ? "You are signed in with it, and will be signed out." : "Whoever uses it is shut out at once."];
 }
 
 function tokens(page, all) {
   const stateOf = ({ revoked, expires }) => (revoked ? "Revoked" : Date.parse(expires) < Date.now() ? "Expired" : "Valid");
-  const effect = ({ id }) => (id === session.caller.id ? "You are signed in with it, and will be signed out." : "Whoever uses it is shut out at once.");
+  const nameOf = ({ id, name }) => name.trim() || id; // Earlier releases took a name of spaces.
   return table("tokens", [
-    text("Name", "name"), text("Role", "role"), text("State", stateOf, (state) => badge(state, state === "Valid" ? "good" : "plain")),
-    text("Created", "created", when), text("Expires", "expires", (time) => (time ? when(time) : "Never")),
-    controls((token) => stateOf(token) === "Valid" && revoke(page, token.name, effect(token), path`/tokens/${token.id}/revoke`)),
+    text("Name", nameOf), text("Role", "role"), text("State", stateOf, (state) => badge(state, state === "Valid" ? "good" : "plain")),
+    text("Created", "created", when), text("Expires", ({ revoked, expires }) => (revoked ? null : expires), (time, { revoked }) => (time ? when(time) : revoked ? UNKNOWN : "Never")),
+    controls((token) => stateOf(token) === "Valid" && revoke(page, nameOf(token), tokenEffect(token), path`/tokens/${token.id}/revoke`)),
   ], all.toReversed(), { limit: 15 });
 }
 
