@@ -11,6 +11,7 @@ import os
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -137,22 +138,35 @@ def time_calls(collector, hosts, rounds, capture):
         print(f"{page:10}{route:36}{range_name:5}{cpu_ms:8.0f}{median:11.0f}{p95:8.0f}{missed}")
 
 
-def time_drawing(collector, loads):
-    """From the start of navigation until the heat map has been painted. Only the first load has no cache."""
+def drawn_ms(page, route):
+    """From the start of navigation until the heat map has been painted."""
+    page.goto("about:blank")
+    page.goto(route)
+    page.wait_for_selector("body[data-drawn]")
+    return page.evaluate("() => drawnMs")
+
+
+@contextmanager
+def new_browser(collector):
     with chromium() as browser, tab(browser, collector.url) as page:
         page.add_init_script(WATCH_FOR_THE_MAP)
+        yield page
 
-        def drawn_ms(route):
-            page.goto("about:blank")
-            page.goto(route)
-            page.wait_for_selector("body[data-drawn]")
-            return page.evaluate("() => drawnMs")
 
-        first_ms = drawn_ms(f"/#token={collector.token('viewer')}")
-        print(f"Fleet page, signing in with no cache: {first_ms:.0f} ms (target {DRAWN_TARGET_MS}).")
+def time_drawing(collector, loads):
+    def report(what, times):
+        figures = f"median {np.median(times):.0f} ms, at most {max(times):.0f}"
+        print(f"Fleet page, {what}: {figures} (target {DRAWN_TARGET_MS}).")
+
+    sign_in, cold_ms = f"/#token={collector.token('viewer')}", []
+    for _ in range(loads):
+        with new_browser(collector) as page:
+            cold_ms.append(drawn_ms(page, sign_in))
+    report("signing in with a new browser", cold_ms)
+    with new_browser(collector) as page:
+        drawn_ms(page, sign_in)
         for name in RANGES:
-            times = [drawn_ms(f"/#/?range={name}") for _ in range(loads)]
-            print(f"Fleet page, {name}: median {np.median(times):.0f} ms, at most {max(times):.0f}.")
+            report(name, [drawn_ms(page, f"/#/?range={name}") for _ in range(loads)])
 
 
 async def during_ingest(swarm, work):

@@ -3,14 +3,13 @@
 import functools
 import gzip
 import hashlib
-from pathlib import Path
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from warpwatch_collector.api import session, views
-from warpwatch_dashboards.assets import MEDIA_TYPES, assets, content_security_policy
+from warpwatch_dashboards.assets import INDEX, MEDIA_TYPES, assets, content, content_security_policy
 from warpwatch_runtime.errors import NotFoundError
 
 _HEADERS = {
@@ -33,27 +32,27 @@ def add_to(app: FastAPI) -> None:
 
 @_pages.api_route("/", methods=["GET", "HEAD"])
 def index(request: Request) -> Response:
-    return static("index.html", request)
+    return static(INDEX, request)
 
 
 @_pages.get("/static/{name:path}")
 def static(name: str, request: Request) -> Response:
     if (path := assets().get(name)) is None:
         raise NotFoundError("The dashboard has no such file. Reload the page.")
-    tag, packed = _packed(path, path.stat().st_mtime_ns)
+    tag, packed = _packed(name, path.stat().st_mtime_ns)
     # Browsers keep each file but ask whether it has changed, so an upgrade never mixes two versions.
     headers = {"ETag": tag, "Cache-Control": "no-cache", "Vary": "Accept-Encoding"}
     if request.headers.get("if-none-match") == tag:
         return Response(status_code=304, headers=headers)
     if "gzip" in request.headers.get("accept-encoding", ""):
         return Response(packed, 200, headers | {"Content-Encoding": "gzip"}, MEDIA_TYPES[path.suffix])
-    return Response(path.read_bytes(), 200, headers, MEDIA_TYPES[path.suffix])
+    return Response(content(name), 200, headers, MEDIA_TYPES[path.suffix])
 
 
 @functools.lru_cache(128)
-def _packed(path: Path, modified_ns: int) -> tuple[str, bytes]:
-    content = path.read_bytes()
-    return f'W/"{hashlib.sha256(content).hexdigest()[:20]}"', gzip.compress(content, 4)
+def _packed(name: str, modified_ns: int) -> tuple[str, bytes]:
+    data = content(name)
+    return f'W/"{hashlib.sha256(data).hexdigest()[:20]}"', gzip.compress(data, 4)
 
 
 class _BrowserHeaders:
