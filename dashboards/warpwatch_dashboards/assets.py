@@ -28,12 +28,19 @@ def assets() -> dict[str, Path]:
 
 
 def content(name: str) -> bytes:
-    """The page names all of its first modules. A browser would find them one level of imports at a time."""
+    """The page names all of its first modules. A browser would find them one level of imports at a time.
+
+    Their low priority lets the first API calls overtake them.
+    """
     data = assets()[name].read_bytes()
     if name != INDEX:
         return data
     paths = (f"/static/{module}" for module in _imported_by("app.js"))
-    links = (f'<link rel="modulepreload" href="{path}">' for path in paths if path.encode() not in data)
+    links = (
+        f'<link rel="modulepreload" fetchpriority="low" href="{path}">'
+        for path in paths
+        if path.encode() not in data
+    )
     return data.replace(_PRELOADS.encode(), "\n".join(links).encode())
 
 
