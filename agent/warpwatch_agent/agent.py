@@ -86,6 +86,8 @@ class _Agent:
             if self._link:
                 await self._heartbeat.report_stop(self._link)
             raise
+        if self._link:  # A replay has ended, and its last heartbeat still counted samples in the spool.
+            await self._heartbeat.report_stop(self._link, stopping=False)
 
     async def _deliver(self) -> None:
         settings, identity = self._settings, self._credentials

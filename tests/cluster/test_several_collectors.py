@@ -1,5 +1,6 @@
 """Two collectors on one database, with real gRPC, TLS and HTTP between them and their agents."""
 
+import asyncio
 import random
 import re
 import time
@@ -17,12 +18,14 @@ from tests.support.several_collectors import answer, open_site
 from tests.support.store import open_database, rollup_mismatches
 from tests.support.waiting import until
 from warpwatch.client import Client
+from warpwatch_agent.enrolment import enrol
 from warpwatch_collector.auth.enrolments import FORWARDED_CERTIFICATE
 from warpwatch_collector.fleet import HostStatus
 from warpwatch_collector.ingest.unpacking import unpack
 from warpwatch_collector.settings import IncidentSettings, Receiver
 from warpwatch_collector.times import now
 from warpwatch_proto.catalog import GPU
+from warpwatch_proto.join_token import JoinToken
 from warpwatch_proto.packing import pack
 from warpwatch_proto.samples import Sample, Subject
 from warpwatch_proto.v1 import agent_pb2_grpc, capture_pb2 as pb
@@ -108,7 +111,10 @@ def test_each_shows_the_latest_samples_of_the_other_and_a_revoked_host_is_refuse
         until(lambda: "far" in [each.name for each in leader.client.hosts()])
         until(lambda: leader.client.host("far").gpus == standby.client.host("far").gpus)
         assert [gpu.metrics["util_pct"] for gpu in leader.client.host("far").gpus] == [util_pct]
+    older = JoinToken.parse(standby.token("agent"))
     leader.client.revoke_host("far")
+    with pytest.raises(WarpwatchError, match="made after that"):
+        asyncio.run(enrol(standby.grpc, older, "far", standby.folder))
     with pytest.raises(grpc.RpcError, match="revoked"):
         send(1)
     with pytest.raises(grpc.RpcError, match="revoked"):

@@ -139,13 +139,19 @@ def _bands(values: _Values, room: int, steps: int) -> list[Indexes]:
         values.value[np.argsort(values.step.astype(np.uint16), kind="stable")],
         np.bincount(values.step, minlength=steps).cumsum()[:-1],
     )
-    usual = np.array([np.median(some) if len(some) else 0 for some in by_step])[values.step]
+    usual = np.array([_median(some) for some in by_step])[values.step]
     # A missing sample counts as zero, so a GPU that is silent while the others report is an outlier.
     # Each distance is short of the same amount: that of a GPU with no sample at all.
     distances = np.bincount(values.gpu, (values.value - usual) ** 2 - usual**2, count)
     alone, rest = np.split(np.argsort(-distances, kind="stable"), [min(room // 2, 8)])
     rest = rest[np.argsort(values.means[rest], kind="stable")]
     return [*np.split(alone, len(alone)), *np.array_split(rest, room - len(alone))]
+
+
+def _median(values: Matrix) -> float:
+    """A map needs a thousand medians of short arrays, on which `np.median` takes several times as long."""
+    ordered, count = np.sort(values), len(values)
+    return float(ordered[(count - 1) // 2] + ordered[count // 2]) / 2 if count else 0
 
 
 def _mean(means: Matrix) -> float | None:

@@ -2,7 +2,8 @@
 
 import { shell } from "./components/shell.js";
 import { empty } from "./components/widgets.js";
-import { call, post } from "./core/api.js";
+import { call } from "./core/api.js";
+import { firstSession, openSession } from "./core/arrival.js";
 import { fill, h, refill } from "./core/dom.js";
 import { KINDS } from "./core/names.js";
 import { reloadAfterOutage } from "./core/outage.js";
@@ -36,7 +37,7 @@ async function view([section = "", id], page) {
 
 async function show() {
   page?.leave();
-  if (location.hash.startsWith("#token=")) return start();
+  if (location.hash.startsWith("#token=")) return start(openSession());
   if (!session.caller) return;
   const { segments, params } = current(), mine = (page = new Page(params));
   const { main } = frame, isNew = shownPath !== segments.join("/");
@@ -67,19 +68,14 @@ function enter(now, problem) {
   show();
 }
 
-async function start() {
-  const token = location.hash.match(/^#token=(.*)/)?.[1];
+async function start(opening) {
   let problem;
-  if (token !== undefined) {
-    history.replaceState(null, "", "#/"); // before anything else, so that it stays out of shared links
-    const signedIn = await post("/session", { token }).catch((error) => void (problem = error.message));
-    if (signedIn) return enter(signedIn);
-  }
-  const now = await call("GET", "/session").catch((error) => void (problem = error.message));
+  const failed = (error) => void (problem = error.message);
+  const now = (await opening.catch(failed)) ?? (await call("GET", "/session").catch(failed));
   enter({ ...now, ...(problem && { caller: null }) }, problem);
 }
 
 addEventListener("hashchange", show);
 addEventListener("signedout", ({ detail }) => session.caller && enter({ caller: null }, detail));
 document.addEventListener("visibilitychange", () => document.hidden || page?.signal.aborted || page?.refresh());
-start();
+start(firstSession);

@@ -24,7 +24,7 @@ function sorted(rows, column, direction) {
 
 function cell(column, row) {
   const value = valueOf(column, row), shown = column.show ? column.show(value, row) : value ?? UNKNOWN;
-  return h(`td.${column.kind}`, column.kind === "code" ? h("span", { title: value }, shown) : [shown]);
+  return h(`td.${column.kind}`, { "data-title": column.title }, column.kind === "code" ? h("span", { title: value }, shown) : [shown]);
 }
 
 /** A column's `value` is a key or a function of the row; `show(value, row)` gives what its cell holds, and `order(row)` its key for sorting. */

@@ -1,8 +1,9 @@
 // One visit to one view: its parameters, and its live parts, which all stop when the view is left.
 
 import { call } from "./api.js";
-import { h, refill } from "./dom.js";
 import { isOutage, outlastOutage, retryDelayMs } from "./outage.js";
+import { takePrefetched } from "./arrival.js";
+import { h, refill, sentence } from "./dom.js";
 import { timeRange } from "./route.js";
 
 const REFRESH_S = 10;
@@ -19,8 +20,8 @@ export class Page {
 
   get signal() { return this.#leaving.signal; }
   leave() { this.#leaving.abort(); }
-  get = (route, params) => call("GET", route, { params, signal: this.signal });
   getPatiently = (route, params) => outlastOutage(() => this.get(route, params), this.signal);
+  get = (route, params) => takePrefetched(route, params) ?? call("GET", route, { params, signal: this.signal });
 
   /** The time range as the API takes it. A live one ends at the collector's own now. */
   get period() {
@@ -59,7 +60,7 @@ export class Page {
         if (mine !== turn || this.signal.aborted) return;
         failures = isOutage(error) ? failures + 1 : 0;
         if (!shown) content.replaceChildren();
-        refill(problem, h("span", error.message.replaceAll("`", ""), shown && " What follows may be out of date."),
+        refill(problem, h("span", sentence(error.message), shown && " What follows may be out of date."),
           h("button", { onclick: () => refresh(true) }, "Try again"));
       }
       // A slow answer is asked for less often, so that open tabs cannot swamp the collector.

@@ -49,7 +49,8 @@ export default function fleet(page) {
       choice("metric", "Metric", MAIN_METRICS.map((name) => [name, metricTitle(name)]), "util_pct"));
   });
 
-  const map = page.live(() => page.get("/views/heat-map", { ...page.period, workload, model, label, by, metric }), (map) => {
+  let latestMap; // The waste report waits for it, or the two would compete for the collector's time.
+  const map = page.live(() => (latestMap = page.get("/views/heat-map", { ...page.period, workload, model, label, by, metric })), (map) => {
     setTile("GPUs", number(map.gpus), `on ${count(map.hosts, "host")}`);
     setTile("Mean utilisation", percent(map.mean_util_pct), "Time with a kernel running");
     setTile("Mean SM activity", percent(map.mean_sm_active_pct), map.sm_gpus ? `of the ${count(map.sm_gpus, "GPU")} that report it` : "Needs Hopper or later");
@@ -58,7 +59,7 @@ export default function fleet(page) {
 
   const wasteBy = WASTE_GROUPINGS.includes(waste) || /^label:./.test(waste) ? waste : null;
   const labelNames = () => latestFacets.then((facets) => Object.keys(facets.labels), () => []);
-  const wasted = page.live(() => Promise.all([page.get("/waste", { ...page.period, by: wasteBy }), labelNames()]), ([report, labels]) => {
+  const wasted = page.live(() => Promise.all([latestMap.catch(() => {}).then(() => page.get("/waste", { ...page.period, by: wasteBy })), labelNames()]), ([report, labels]) => {
     const { gpu_hours: hours, observed_gpu_hours: observed, cost } = report.total;
     setTile("Wasted GPU-hours", observed ? number(hours) : UNKNOWN, observed > 0 && [`${share(hours / observed)} of the fleet's`, cost !== null && ` · ${money(cost, report.currency)}`]);
     return wasteCard(report, labels);

@@ -3,8 +3,8 @@
 import { demoBanner, logo } from "../components/shell.js";
 import { field, note } from "../components/widgets.js";
 import { post } from "../core/api.js";
-import { h } from "../core/dom.js";
 import { queryString } from "../core/route.js";
+import { fill, h } from "../core/dom.js";
 import { session } from "../core/session.js";
 
 export function signIn(enter, message) {
@@ -13,7 +13,7 @@ export function signIn(enter, message) {
   const token = h("input", { type: "password", required: true, autofocus: !session.sso_url, autocomplete: "current-password" });
   const onsubmit = (event) => {
     event.preventDefault();
-    post("/session", { token: token.value }).then(enter, (error) => (problem.textContent = error.message));
+    post("/session", { token: token.value }).then(enter, (error) => fill(problem, error.message));
   };
   const singleSignOn = session.sso_url && h("button.primary",
     { type: "button", autofocus: true, onclick: () => location.assign(session.sso_url + queryString({ page: location.hash })) }, "Use single sign-on");
