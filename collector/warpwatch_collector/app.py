@@ -20,6 +20,7 @@ from warpwatch_collector.audit import Audit
 from warpwatch_collector.auth.authority import Authority
 from warpwatch_collector.auth.enrolments import Enrolments
 from warpwatch_collector.auth.kubernetes_secrets import TokenSecret, share_ca
+from warpwatch_collector.auth.node_tokens import NodeTokens
 from warpwatch_collector.auth.sessions import Sessions
 from warpwatch_collector.auth.tokens import Tokens
 from warpwatch_collector.cluster.election import Election
@@ -36,7 +37,7 @@ from warpwatch_collector.control.incidents.store import IncidentStore
 from warpwatch_collector.fleet import Fleet
 from warpwatch_collector.ingest.batcher import InsertBatcher, store_deliveries
 from warpwatch_collector.ingest.service import AgentsService
-from warpwatch_collector.jobs import Job, Scheduler, cancel, paced
+from warpwatch_collector.jobs import Job, Scheduler, cancel, failure_of, paced
 from warpwatch_collector.listeners import HttpServer, Ports, grpc_server
 from warpwatch_collector.query.user_sql import UserSql
 from warpwatch_collector.settings import CollectorSettings
@@ -83,8 +84,9 @@ class FollowerParts:
         # Ingest
         self.batcher = InsertBatcher(partial(store_deliveries, samples, fleet))
         sharing_s = 3 * EXCHANGE_S if settings.shared else 0
+        nodes = NodeTokens(account) if (account := settings.kubernetes.agent_account) else None
         self.agents = AgentsService(
-            authority, tokens, enrolments, fleet, self.batcher, settings.certificate_days, sharing_s
+            authority, tokens, enrolments, fleet, self.batcher, settings.certificate_days, sharing_s, nodes
         )
         # Query
         self.user_sql = UserSql(database)
@@ -194,7 +196,7 @@ class Collector:
     async def wait(self) -> NoReturn:
         """Wait until a part fails, and raise its error."""
         done, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
-        raise done.pop().exception() or WarpwatchError("A part of the collector has stopped by itself.")
+        raise failure_of(done.pop())
 
     async def start(self, database: Database, stack: AsyncExitStack) -> None:
         """Return once this collector serves, or has found the leader. Closing `stack` stops it."""

@@ -122,6 +122,11 @@ def paced(work: Callable[[], int], rest_s: Callable[[int, float], float]) -> Cal
     return run
 
 
+def failure_of(ended: asyncio.Task[None]) -> BaseException:
+    """Why a task that should run for good has ended."""
+    return ended.exception() or WarpwatchError("A part of the collector has stopped by itself.")
+
+
 async def cancel(tasks: Sequence[asyncio.Task[None]]) -> None:
     for task in tasks:
         task.cancel()

@@ -49,7 +49,10 @@ class Enrolments:
     def refresh(self) -> None:
         self._records.refresh()
 
-    def enrol(self, host: str, claim: bytes, token_id: str, token_created: datetime | None) -> Enrolment:
+    def enrol(
+        self, host: str, claim: bytes, token_id: str, token_created: datetime | None, takes_over: bool = False
+    ) -> Enrolment:
+        """With `takes_over`, the host's earlier certificate stops working."""
         if self._damage.hosts_locked:
             raise UnavailableError(HOSTS_LOCKED)
         digest = hashlib.sha256(claim).hexdigest()
@@ -58,7 +61,7 @@ class Enrolments:
                 if name == host or known.claim_sha256 == digest:  # The claim stays when the name changes.
                     self._refuse_old_token(name, known, token_id, token_created)
             enrolment = self._records.get(host)
-            if enrolment is None or enrolment.revoked:
+            if enrolment is None or enrolment.revoked or takes_over:
                 last_revoked = enrolment and self._last_revoked(host, enrolment)
                 enrolment = _new_enrolment(claim_sha256=digest, token_id=token_id, last_revoked=last_revoked)
                 self._records.put(host, enrolment)

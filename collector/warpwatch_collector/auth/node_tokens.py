@@ -1,6 +1,6 @@
 """Checks with Kubernetes which node an agent runs on.
 
-Clouds give a new machine the name of an old one. Its agent has no claim to that name, but may prove it so.
+Clouds give a new machine the name of an old one. The new agent lacks the old one's claim to that name.
 """
 
 from warpwatch_runtime.kubernetes import KubernetesApi

@@ -16,7 +16,7 @@ from warpwatch_collector.cluster.forwarding import Forwarder
 from warpwatch_collector.cluster.keeper import KeeperLock
 from warpwatch_collector.cluster.lease import Claim, FencedDatabase, Lease
 from warpwatch_collector.cluster.relay import Relay
-from warpwatch_collector.jobs import cancel
+from warpwatch_collector.jobs import cancel, failure_of
 from warpwatch_collector.listeners import Ports
 from warpwatch_collector.settings import CollectorSettings
 from warpwatch_collector.store import ownership
@@ -24,7 +24,7 @@ from warpwatch_collector.store.database import Database, QueryError
 from warpwatch_collector.store.opening import embedded_folder
 from warpwatch_collector.store.schema import MIGRATIONS, TABLES, prepare
 from warpwatch_runtime.address import Address, listen
-from warpwatch_runtime.errors import UnavailableError, WarpwatchError
+from warpwatch_runtime.errors import UnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -217,7 +217,7 @@ def _pause_s() -> float:
 
 def _raise_if_ended(ended: Iterable[asyncio.Task[None]]) -> None:
     for task in ended:
-        raise task.exception() or WarpwatchError("A part of the collector has stopped.")
+        raise failure_of(task)
 
 
 def _advertised(listening: Address) -> Address:

@@ -11,6 +11,7 @@ import grpc
 
 from warpwatch_collector.auth.authority import Authority, EnrolledAgent, JoiningAgent
 from warpwatch_collector.auth.enrolments import AgentStream, Context, Enrolments, NameTakenError, peer
+from warpwatch_collector.auth.node_tokens import NodeTokens
 from warpwatch_collector.auth.tokens import BadTokenError, Tokens
 from warpwatch_collector.fleet import Fleet
 from warpwatch_collector.ingest.backpressure import Backpressure
@@ -44,9 +45,10 @@ class AgentsService(agent_pb2_grpc.AgentsServicer):
         batcher: InsertBatcher,
         certificate_days: float,
         sharing_s: float = 0,
+        node_tokens: NodeTokens | None = None,
     ) -> None:
         """Other collectors learn what this one knows within `sharing_s`."""
-        self._sharing_s = sharing_s
+        self._sharing_s, self._node_tokens = sharing_s, node_tokens
         self._authority, self._tokens, self._enrolments = authority, tokens, enrolments
         self._fleet, self._batcher = fleet, batcher
         self._backpressure = Backpressure(batcher)
@@ -63,9 +65,10 @@ class AgentsService(agent_pb2_grpc.AgentsServicer):
             if len(request.claim) not in _CLAIM_BYTES:
                 raise ValueError("The claim must be 16 to 64 random bytes.")
             was_revoked = self._enrolments.revoked(host)
+            takes_over = await asyncio.to_thread(self._takes_over, host, request.node_token)
             created = await asyncio.to_thread(self._tokens.created, joining)
             enrolment = await asyncio.to_thread(
-                self._enrolments.enrol, host, request.claim, joining.token_id, created
+                self._enrolments.enrol, host, request.claim, joining.token_id, created, takes_over
             )
         except BadTokenError as error:
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, str(error))
@@ -76,9 +79,15 @@ class AgentsService(agent_pb2_grpc.AgentsServicer):
         except WarpwatchError as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         log.info("Enrolled %s.", host)
-        if was_revoked:  # Another collector would still refuse the name.
+        if was_revoked or takes_over:  # Another collector would still refuse the name.
             await asyncio.sleep(self._sharing_s)
         return self._credentials(host, enrolment.id)
+
+    def _takes_over(self, host: str, node_token: str) -> bool:
+        """Whether the name is in use, and Kubernetes confirms that the agent is on the node of that name."""
+        if not (self._node_tokens and node_token and self._enrolments.get(host)):
+            return False
+        return self._node_tokens.proves(node_token, host)
 
     async def Renew(self, request: agent_pb2.RenewRequest, context: Context) -> agent_pb2.Credentials:
         agent = await self._enrolments.caller(context)
