@@ -9,8 +9,9 @@ from warpwatch.completion import host_names
 from warpwatch.connection import connection_options
 from warpwatch.duration import Duration, Moment
 from warpwatch.listing import Form, ListingGroup, form_options, json_option, print_json, print_rows
+from warpwatch.settings import pairs
 from warpwatch_analysis.telemetry.detectors import Kind, Severity
-from warpwatch_proto.api.incidents import Incident, IncidentGpu
+from warpwatch_proto.api.incidents import Incident, IncidentGpu, IncidentNote
 from warpwatch_runtime.text import printable
 
 COLUMNS = ("id", "state", "kind", "host", "gpu", "workload", "start", "end", "summary", "severity")
@@ -32,6 +33,11 @@ def command() -> None:
 @click.option("--severity", type=click.Choice(get_args(Severity)))
 @click.option("--host", shell_complete=host_names, help="Only those that touch this host.")
 @click.option("--workload", metavar="NAME", help="Only those that touch this workload.")
+@click.option("--model", metavar="NAME", help="Only those that touch a GPU of this model.")
+@click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Only on hosts with this label.")
+@click.option(
+    "--order", type=click.Choice(["newest", "severity"]), help="Of the open ones.  [default: newest]"
+)
 @click.option("--since", type=Moment(), help="Leave out what ended before this: a date, or 2h, 7d.")
 @click.option("--until", type=Moment(), help="Leave out what started after this.")
 @click.option(
@@ -39,9 +45,9 @@ def command() -> None:
 )
 @form_options
 @connection_options
-def list_incidents(form: Form, client: Client, **wanted: Any) -> None:
+def list_incidents(form: Form, client: Client, labels: tuple[str, ...], **wanted: Any) -> None:
     """List incidents: the open ones first, and then the newest. This is the default."""
-    incidents = client.incidents(**wanted)
+    incidents = client.incidents(labels=pairs(labels, "--label"), **wanted)
     if form == "json":
         print_json(incidents)
     else:
@@ -53,7 +59,7 @@ def list_incidents(form: Form, client: Client, **wanted: Any) -> None:
 @json_option
 @connection_options
 def show(id: str, as_json: bool, client: Client) -> None:
-    """Show an incident, what changed near its onset, and its cause."""
+    """Show an incident: its evidence, what changed near its onset, its cause and its notes."""
     incident = client.incident(id)
     if as_json:
         print_json(incident)
@@ -69,7 +75,9 @@ def show(id: str, as_json: bool, client: Client) -> None:
 @connection_options
 def acknowledge(id: str, note: str | None, client: Client) -> None:
     """Say that you are on it. Receivers then hear only of its cause and its end."""
-    click.echo(f"Acknowledged {client.acknowledge(id, note).id}.")
+    incident = client.acknowledge(id, note)
+    click.echo(f"Acknowledged {incident.id}.")
+    _tell_of_others(incident)
 
 
 @command.command()
@@ -81,6 +89,7 @@ def silence(id: str, length: timedelta, note: str | None, client: Client) -> Non
     """Hold back its alerts and captures, also should it come back."""
     incident = client.silence(id, length.total_seconds(), note)
     click.echo(f"Silenced {incident.id} until {_time(incident.silenced_until)}.")
+    _tell_of_others(incident)
 
 
 @command.command()
@@ -89,6 +98,17 @@ def silence(id: str, length: timedelta, note: str | None, client: Client) -> Non
 def unsilence(id: str, client: Client) -> None:
     """End a silence early."""
     click.echo(f"{client.unsilence(id).id} is not silenced any more.")
+
+
+def _tell_of_others(incident: Incident) -> None:
+    if incident.notice:
+        click.echo(printable(incident.notice))
+        for note in incident.notes:
+            click.echo(printable(f"Note: {_signed(note)}"))
+
+
+def _signed(note: IncidentNote) -> str:
+    return f"{note.text} ({f'{note.by}, {_time(note.time)}' if note.by else 'author not recorded'})"
 
 
 def _row(incident: Incident) -> tuple[object, ...]:
@@ -121,6 +141,8 @@ def _facts(incident: Incident) -> Iterator[tuple[str, str]]:
         yield "Workloads", ", ".join(incident.workloads)
     if incident.peers:
         yield "Healthy peers", _names(incident.peers)
+    for fact in incident.facts:
+        yield "Evidence", f"{fact.label}: {fact.text}"
     for change in incident.changes:
         yield "Changed", change.summary
     if diagnosis := incident.diagnosis:
@@ -134,8 +156,8 @@ def _facts(incident: Incident) -> Iterator[tuple[str, str]]:
         yield "Acknowledged", f"{_time(incident.acknowledged)} by {incident.acknowledged_by}"
     if _silenced(incident):
         yield "Silenced", f"until {_time(incident.silenced_until)} by {incident.silenced_by}"
-    if incident.note:
-        yield "Note", incident.note
+    for note in incident.notes:
+        yield "Note", _signed(note)
 
 
 def _names(gpus: Sequence[IncidentGpu]) -> str:

@@ -21,7 +21,7 @@ router = APIRouter(tags=["incidents"])
 def list_incidents(
     wanted: Annotated[IncidentFilter, Query()], incidents: TheIncidents, _: Viewer
 ) -> list[Incident]:
-    """Open incidents come first, and then the newest. Each lists only its first 20 members."""
+    """Open incidents come first, in the `order` that is asked for. Each lists only its first 20 members."""
     return incidents.search(wanted)
 
 
@@ -33,7 +33,7 @@ async def list_incident_kinds(_: Viewer) -> dict[str, str]:
 
 @router.get("/incidents/{id}")
 def get_incident(id: str, incidents: TheIncidents, _: Viewer) -> Incident:
-    return incidents.get(id)
+    return incidents.get(id).shown()
 
 
 @router.get("/incidents/{id}/chart")
@@ -46,7 +46,10 @@ def chart_incident(id: str, database: TheDatabase, incidents: TheIncidents, _: V
 def acknowledge_incident(
     id: str, incidents: TheIncidents, caller: Operator, body: Acknowledgement | None = None
 ) -> Incident:
-    """Record that someone is handling the incident. Receivers are then told only its cause and its end."""
+    """Record that someone is handling the incident. Receivers are then told only its cause and its end.
+
+    A second acknowledgement only adds its note, and the answer's `notice` says who was first.
+    """
     return incidents.acknowledge(id, who(caller), body.note if body else None)
 
 
@@ -58,7 +61,7 @@ def silence_incident(id: str, body: Silence, incidents: TheIncidents, caller: Op
 
 @router.delete("/incidents/{id}/silence")
 def unsilence_incident(id: str, incidents: TheIncidents, caller: Operator) -> Incident:
-    return incidents.unsilence(id, who(caller), now())
+    return incidents.unsilence(id, who(caller), now()).shown()
 
 
 @router.get("/receivers")

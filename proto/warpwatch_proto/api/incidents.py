@@ -41,6 +41,25 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
+class Fact:
+    """A piece of an incident's evidence, in words and units."""
+
+    label: str
+    text: str
+    time: datetime | None = None  # where the text is a time, so that it can be shown in another zone
+
+
+@dataclass(frozen=True)
+class IncidentNote:
+    """What someone wrote on an incident. Of a note from an earlier release, only the text is known."""
+
+    text: str
+    by: str | None = None
+    time: datetime | None = None
+    action: str | None = None  # what it came with: "acknowledge" or "silence"
+
+
+@dataclass(frozen=True)
 class Incident:
     id: str
     kind: str
@@ -62,15 +81,20 @@ class Incident:
     changes: list[RecentChange] = field(default_factory=list)
     diagnosis: Diagnosis | None = None  # None for a kind that a trace cannot explain
     acknowledged: datetime | None = None
-    acknowledged_by: str | None = None
+    acknowledged_by: str | None = None  # the first who did
     silenced_until: datetime | None = None
     silenced_by: str | None = None
-    note: str | None = None  # left with the last acknowledgement or silence
+    note: str | None = None  # the text of the last of `notes`
     severity: str = "warning"  # or "critical", by its kind and the number of GPUs that it affects
     workloads: list[str] = field(default_factory=list)  # all that it touches
     namespaces: list[str] = field(default_factory=list)  # of the processes on its GPUs
     labels: dict[str, list[str]] = field(default_factory=dict)  # the values that its hosts have
     slurm_jobs: list[str] = field(default_factory=list)  # the ids of all that it touches
+    models: list[str] = field(default_factory=list)  # of its GPUs
+    notes: list[IncidentNote] = field(default_factory=list)  # the oldest first
+    facts: list[Fact] = field(default_factory=list)  # `evidence`, for people
+    is_silenced: bool = False  # now, by the collector's clock
+    notice: str | None = None  # in the answer to an acknowledgement or a silence: who had acted already
 
 
 @dataclass(frozen=True)
@@ -124,3 +148,4 @@ class WasteReport:
     currency: str
     total: WasteRow  # of all rows, whatever the limit
     rows: list[WasteRow]  # the largest first
+    pending_hosts: int = 0  # whose history has just arrived, and is not yet counted in full

@@ -13,7 +13,7 @@ from warpwatch_collector.audit import Audit
 from warpwatch_collector.control.alerts.formats import Alert
 from warpwatch_collector.control.alerts.outbox import Outbox
 from warpwatch_collector.control.incidents.models import Event, StoredIncident
-from warpwatch_collector.control.incidents.reach import labels_of, users_of
+from warpwatch_collector.control.incidents.reach import labels_of, models_of, users_of
 from warpwatch_collector.control.incidents.recent_changes import recent_changes
 from warpwatch_collector.control.incidents.store import IncidentStore
 from warpwatch_collector.fleet import Fleet
@@ -90,6 +90,7 @@ class Announcer:
                 workloads=sorted(workloads.union(fresh.workloads)),
                 namespaces=sorted(namespaces.union(fresh.namespaces)),
                 labels=labels_of(fresh, self._fleet),
+                models=sorted(models_of(fresh, self._fleet).union(fresh.models)),
                 looked_at_gpus=incident.gpus,
             ),
         )

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from warpwatch_analysis.telemetry.evidence import wording
 from warpwatch_collector.store.database import Database, literal
 from warpwatch_collector.store.sample_tables import MINUTE, table_name
 from warpwatch_collector.times import at
@@ -27,6 +28,7 @@ class EvidenceLine(BaseModel, frozen=True):
 
 class EvidenceChart(BaseModel, frozen=True):
     metric: str
+    title: str  # the metric, in words
     unit: str
     expected: float | None
     times: list[datetime]
@@ -55,6 +57,7 @@ def evidence_chart(database: Database, incident: Incident, now: datetime) -> Evi
     values = {(IncidentGpu(row["host"], row["gpu"], row["mig"]), row["step"]): row["value"] for row in rows}
     return EvidenceChart(
         metric=metric.name,
+        title=wording(metric.name).label,
         unit=metric.unit,
         expected=incident.evidence.get("expected") if named else None,
         times=[at(step * step_s) for step in steps],

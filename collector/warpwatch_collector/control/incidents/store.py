@@ -1,18 +1,22 @@
 """The stored incidents: how they follow the detectors' changes, and what people may do to them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 
 from warpwatch_analysis.telemetry.anomalies.anomaly import Anomaly
 from warpwatch_analysis.telemetry.detectors.registry import DETECTORS
 from warpwatch_collector.audit import Audit
 from warpwatch_collector.control.incidents.models import IncidentFilter, StoredIncident
+from warpwatch_collector.control.incidents.reach import concerns
+from warpwatch_collector.fleet import Fleet
 from warpwatch_collector.settings import IncidentSettings
 from warpwatch_collector.store.database import Database
 from warpwatch_collector.store.records import Records
 from warpwatch_collector.times import CLOCK_FLOOR, at, now
-from warpwatch_proto.api.incidents import Diagnosis, Incident, IncidentGpu
-from warpwatch_runtime.errors import NotFoundError
+from warpwatch_proto.api.incidents import Diagnosis, Incident, IncidentGpu, IncidentNote
+from warpwatch_runtime.duration import duration
+from warpwatch_runtime.errors import InputError, NotFoundError
 
 _FROM_DETECTORS = (
     *("state", "end", "merged_into", "summary", "severity", "evidence"),
@@ -54,8 +58,8 @@ def _id(key: str) -> str:
 class IncidentStore:
     """Safe on any thread. Reads never block."""
 
-    def __init__(self, database: Database, audit: Audit) -> None:
-        self._audit = audit
+    def __init__(self, database: Database, audit: Audit, fleet: Fleet) -> None:
+        self._audit, self._fleet = audit, fleet
         self._records = Records(database, "incident", StoredIncident)
 
     def all(self) -> list[StoredIncident]:
@@ -67,10 +71,10 @@ class IncidentStore:
         raise NotFoundError(f"There is no incident {id[:100]!r}. `warpwatch anomalies` lists them.")
 
     def search(self, wanted: IncidentFilter) -> list[Incident]:
-        found = [incident for incident in self.all() if wanted.admits(incident)]
-        found.sort(
-            key=lambda incident: (incident.state == "open", incident.detected, incident.id), reverse=True
-        )
+        if any("=" not in label for label in wanted.label):
+            raise InputError("Give each label as NAME=VALUE.")
+        found = [each for each in self.all() if wanted.admits(each) and concerns(each, wanted, self._fleet)]
+        found.sort(key=partial(wanted.rank, now=now()), reverse=True)
         return [incident.brief() for incident in found[wanted.offset :][: wanted.limit]]
 
     def change(self, id: str, decide: Callable[[StoredIncident], StoredIncident]) -> StoredIncident:
@@ -94,21 +98,16 @@ class IncidentStore:
                 )
             self._records.put_all({found.id: incidents[found.id] for found in reported})
 
-    def acknowledge(self, id: str, by: str, note: str | None) -> StoredIncident:
-        self._log_action(id, by, "acknowledge", note)
-        return self.change(
-            id,
-            lambda incident: incident.but(acknowledged=now(), acknowledged_by=by, note=note or incident.note),
-        )
+    def acknowledge(self, id: str, by: str, note: str | None) -> Incident:
+        """The first acknowledgement stands. A later one only adds its note."""
+        with self._records.lock:
+            is_first = not self.get(id).acknowledged
+            changes = {"acknowledged": now(), "acknowledged_by": by} if is_first else {}
+            return self._act(id, by, "acknowledge", note, changes)
 
-    def silence(self, id: str, by: str, length: timedelta, note: str | None) -> StoredIncident:
-        self._log_action(id, by, "silence", note, f"seconds={length.total_seconds():.0f}")
-        return self.change(
-            id,
-            lambda incident: incident.but(
-                silenced_until=now() + length, silenced_by=by, note=note or incident.note
-            ),
-        )
+    def silence(self, id: str, by: str, length: timedelta, note: str | None) -> Incident:
+        changes = {"silenced_until": now() + length, "silenced_by": by}
+        return self._act(id, by, "silence", note, changes, f"seconds={length.total_seconds():.0f}")
 
     def unsilence(self, id: str, by: str, now: datetime) -> StoredIncident:
         """End the incident's silence, and that of the other incidents that share it."""
@@ -130,9 +129,39 @@ class IncidentStore:
                 if CLOCK_FLOOR <= end < cutoff or rank >= settings.keep_most
             )
 
+    def _act(
+        self, id: str, by: str, action: str, note: str | None, changes: Mapping[str, object], *details: str
+    ) -> Incident:
+        note = note and note.strip()
+        with self._records.lock:
+            before, time = self.get(id), now()
+            after = before.but(**changes).with_notes(
+                *([IncidentNote(note, by, time, action)] if note else [])
+            )
+            self._log_action(id, by, action, note, *details)
+            self.change(id, lambda _: after)
+        return after.shown(notice=" ".join(_earlier_actions(before, by, action, time)) or None)
+
     def _log_action(self, id: str, by: str, action: str, note: str | None, *details: str) -> None:
         detail = " ".join([f"incident={id}", *details, *([f"note={note}"] if note else [])])
         self._audit.note(by, action, detail, self.get(id).host)
+
+
+def _earlier_actions(incident: StoredIncident, by: str, action: str, now: datetime) -> Iterator[str]:
+    """What whoever takes this action should know. People may share a token, so any repeat is told."""
+
+    def rough(length: timedelta) -> str:
+        return duration(max(length.total_seconds(), 2), "s", rough=True)
+
+    if incident.acknowledged and (action == "acknowledge" or incident.acknowledged_by != by):
+        ago = rough(now - incident.acknowledged)
+        yield f"{incident.acknowledged_by} had already acknowledged this incident, {ago} ago."
+    if incident.silenced_until and incident.silenced(now):
+        left = rough(incident.silenced_until - now)
+        if action == "silence":
+            yield f"Your silence replaces that of {incident.silenced_by}, which had {left} left."
+        elif incident.silenced_by != by:
+            yield f"{incident.silenced_by} has silenced it for another {left}."
 
 
 def _silenced_like(new: StoredIncident, silences: Sequence[StoredIncident]) -> StoredIncident:
@@ -140,5 +169,6 @@ def _silenced_like(new: StoredIncident, silences: Sequence[StoredIncident]) -> S
     for old in silences:
         same = (old.kind, old.workload) == (new.kind, new.workload) and set(new.members) <= set(old.members)
         if same and old.silenced(new.detected):
-            return new.but(silenced_until=old.silenced_until, silenced_by=old.silenced_by, note=old.note)
+            notes = (note for note in old.notes if note.action != "acknowledge")
+            return new.but(silenced_until=old.silenced_until, silenced_by=old.silenced_by).with_notes(*notes)
     return new
