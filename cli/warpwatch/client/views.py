@@ -6,6 +6,7 @@ from datetime import datetime
 from warpwatch.client.transport import Transport
 from warpwatch_proto.api.views import (
     Agent,
+    Coverage,
     Facets,
     HeatMap,
     HostCharts,
@@ -84,6 +85,20 @@ class ViewCalls(Transport):
         """Each GPU's means, the least used first."""
         wanted = {"host": host, "model": model, "workload": workload, **_among(labels, since, until)}
         return self._ask(list[Replica], "GET", "/views/replicas", wanted)
+
+    def coverage(
+        self,
+        *,
+        host: str | None = None,
+        model: str | None = None,
+        workload: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Coverage:
+        """Whether the period has samples. After an import, figures are whole once no host is pending."""
+        wanted = {"host": host, "model": model, "workload": workload, **_among(labels, since, until)}
+        return self._ask(Coverage, "GET", "/views/coverage", wanted)
 
     def agents(self) -> list[Agent]:
         """Each host's health. It is quicker than `hosts`, which also has their samples."""

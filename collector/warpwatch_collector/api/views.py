@@ -13,6 +13,7 @@ from warpwatch_collector.control.incidents.models import IncidentFilter
 from warpwatch_collector.control.incidents.store import IncidentStore
 from warpwatch_collector.fleet import Fleet
 from warpwatch_collector.query import slurm_jobs, summaries
+from warpwatch_collector.query.coverage import coverage
 from warpwatch_collector.query.heat_map import HeatMapQuery, heat_map
 from warpwatch_collector.query.host_charts import (
     MAX_OF_A_KIND,
@@ -25,6 +26,7 @@ from warpwatch_collector.query.reader import Reader
 from warpwatch_collector.query.selection import Period, Selection
 from warpwatch_proto.api.views import (
     Agent,
+    Coverage,
     Facets,
     HeatMap,
     HostCharts,
@@ -89,6 +91,14 @@ async def list_replicas(
 ) -> list[Replica]:
     """Each GPU's means, the least used first."""
     return await readers.run(lambda reader: summaries.replicas(reader, fleet, query))
+
+
+@router.get("/coverage")
+async def get_coverage(
+    query: Annotated[Selection, Query()], readers: TheReaders, fleet: TheFleet, _: Viewer
+) -> Coverage:
+    """Whether the period has samples, whether more are being summed up, and where the nearest ones are."""
+    return await readers.run(lambda reader: coverage(reader, fleet, query), one_host=True)
 
 
 @router.get("/agents")

@@ -2,7 +2,6 @@
 
 from warpwatch_collector.query.reader import Reader
 from warpwatch_collector.query.selection import Axis, GpuFilter, Span
-from warpwatch_collector.store.database import literal
 from warpwatch_collector.store.sample_tables import HOUR, MINUTE, RAW, Level, table_name
 from warpwatch_collector.store.workload_tables import workload_table
 from warpwatch_proto.catalog import GPU
@@ -22,11 +21,10 @@ def axis_for(reader: Reader, span: Span, points: int, gpus: GpuFilter, at_least:
 
 
 def gpus_at_once(reader: Reader, span: Span, gpus: GpuFilter) -> int:
-    named = "true" if gpus.workload is None else f"has(t.workload, {literal(gpus.workload)})"
     rows = reader.select(f"""
         SELECT max(gpus) AS gpus FROM (
             SELECT uniq(host, gpu) AS gpus FROM {workload_table(HOUR)} AS t
-            WHERE {span.widened(HOUR).sql} AND {gpus.hosts_sql} AND {gpus.details_sql} AND {named}
+            WHERE {span.widened(HOUR).sql} AND {gpus.divided_sql}
             GROUP BY time)""")
     return int(rows["gpus"][0].as_py())
 

@@ -107,6 +107,12 @@ class GpuFilter:
         named = "" if self.workload is None else f" AND {workload_column} = {literal(self.workload)}"
         return f"{self.hosts_sql} AND {self.details_sql}{named}"
 
+    @property
+    def divided_sql(self) -> str:
+        """For the rollups that list the workloads of a bucket in an array."""
+        named = "" if self.workload is None else f" AND has(t.workload, {literal(self.workload)})"
+        return f"{self.hosts_sql} AND {self.details_sql}{named}"
+
 
 class Selection(Period, frozen=True):
     host: str | None = None

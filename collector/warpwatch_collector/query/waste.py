@@ -39,13 +39,16 @@ class WasteQuery(BaseModel, frozen=True, extra="forbid"):
     until: Time | None = Field(None, description="On to its whole hour. By default, now.")
     limit: int = Field(100, ge=1, le=100_000)
 
+    def span(self, now: datetime) -> Span:
+        edges = time_range(self.since, self.until or now, _USUAL_RANGE)
+        return Span(*(round(edge.timestamp() * 1000) for edge in edges)).widened(HOUR)
+
 
 def waste(
     reader: Reader, wanted: WasteQuery, thresholds: Thresholds, prices: Prices, now: datetime
 ) -> WasteReport:
-    edges = time_range(wanted.since, wanted.until or now, _USUAL_RANGE)
-    span = Span(*(round(edge.timestamp() * 1000) for edge in edges)).widened(HOUR)
     sums = ", ".join(f"sum(h.{name} * h.share) AS {name}" for name in _FIGURES)
+    span = wanted.span(now)
     # ROLLUP adds the total, in the same pass.
     total, *rows = reader.select(f"""
         SELECT name, grouping(name) AS is_total, {sums}

@@ -126,6 +126,16 @@ class SlurmJob:
 
 
 @dataclass(frozen=True)
+class Coverage:
+    """Whether a period has samples. Without any, `nearest_*` give up to a week of the nearest ones."""
+
+    sampled: bool
+    pending_hosts: int  # whose samples of the period are stored, but not yet in the charts and figures
+    nearest_since: datetime | None = None
+    nearest_until: datetime | None = None
+
+
+@dataclass(frozen=True)
 class Agent:
     name: str
     online: bool

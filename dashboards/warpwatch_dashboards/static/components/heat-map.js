@@ -9,9 +9,10 @@ import { lineStyle, swatch } from "./plot.js";
 import { axisOf, scrub } from "./scrub.js";
 import { note } from "./widgets.js";
 
-const ROW_PX = 15, HEADING_PX = 28, ACTIVITY_PX = 84;
+const ROW_PX = 15, HEADING_PX = 28, ACTIVITY_PX = 84, NAME_END_CHARS = 4, LONG_NAME_CHARS = 20;
 
 const rowName = ({ host, gpu, gpus }) => (host === null ? count(gpus, "GPU") : `${host} · ${gpu}`);
+const rowLabel = (row) => (row.host === null ? rowName(row) : [h("span.start", row.host.slice(0, -NAME_END_CHARS)), h("span", rowName(row).slice(Math.max(0, row.host.length - NAME_END_CHARS)))]);
 const rowAddress = ({ host, gpu }) => (host === null ? null : to(["hosts", host], { gpu }));
 
 /** Orange to blue, which the colour-blind can tell apart. Orange is the end to look at: idle, or hot. */
@@ -101,7 +102,7 @@ export function heatMap(map, grouping) {
     height += HEADING_PX;
     for (const row of group.rows) {
       const href = rowAddress(row), name = rowName(row);
-      labels.push(h(href ? "a.row" : "span.row", { href, title: name, style: { height: `${ROW_PX}px` } }, name));
+      labels.push(h(href ? "a.row" : "span.row", { href, title: name, style: { height: `${ROW_PX}px` } }, rowLabel(row)));
       rows.push({ ...row, top: height, href: href ?? (group.name && grouping.address?.(group.name)) });
       height += ROW_PX;
     }
@@ -121,7 +122,7 @@ export function heatMap(map, grouping) {
     Object.assign(tip.style, { top: `${row.top + ROW_PX + 6}px`, left: `${event.offsetX}px`, translate: flipped ? "calc(-100% - 10px)" : "10px" });
   });
   const banded = rows.some(({ gpus }) => gpus > 1);
-  return h(".heat", activity(map, axis), timeAxis(axis),
+  return h(rows.some((row) => rowName(row).length > LONG_NAME_CHARS) ? ".heat.long-names" : ".heat", activity(map, axis), timeAxis(axis),
     h(".lanes", h(".labels", labels), h(".frame", painted(canvas, (width) => drawRows(canvas, width, rows, height, colourScale(map))), layer, tip)),
     h(".legend.indented",
       h("span", metricTitle(map.metric), h("b", quantity(scale.low, map.unit)), h("span.ramp", { style: { background: `linear-gradient(90deg, ${scale.stops})` } }), h("b", quantity(scale.high, map.unit))),

@@ -4,15 +4,17 @@ import { h } from "../core/dom.js";
 import { count, duration } from "../core/format.js";
 import { nameOf } from "../core/names.js";
 import { to } from "../core/route.js";
-import { badge, sentence, when } from "./widgets.js";
+import { badge, card, link, sentence, when } from "./widgets.js";
 
-export const isSilenced = ({ silenced_until: until }) => Date.parse(until) > Date.now();
+const OPEN_SHOWN = 5;
+
+export const isSilenced = (incident) => incident.is_silenced;
 export const needsAttention = (incident) => incident.state === "open" && !incident.acknowledged && !isSilenced(incident);
 
 export function incidentState(incident) {
-  if (incident.state !== "open") return badge(nameOf(incident.state), incident.state === "resolved" ? "good" : "plain");
-  const open = incident.severity === "critical" ? "Open, critical" : "Open";
-  return isSilenced(incident) ? badge("Silenced") : incident.acknowledged ? badge("Acknowledged", "warn") : badge(open, "bad");
+  const severity = nameOf(incident.severity);
+  if (incident.state !== "open") return [badge(severity), badge(nameOf(incident.state), incident.state === "resolved" ? "good" : "plain")];
+  return [badge(severity, incident.severity === "critical" ? "bad" : "warn"), badge(isSilenced(incident) ? "Silenced" : incident.acknowledged ? "Acknowledged" : "Open")];
 }
 
 export function placeOf({ host, gpu, hosts, gpus }) {
@@ -25,3 +27,6 @@ export const incidentList = (incidents) => h("ul.incidents", incidents.map((inci
   h(".headline", sentence(incident.headline)),
   h(".state", incidentState(incident), h("small", when(incident.start),
     incident.end && `, for ${duration((Date.parse(incident.end) - Date.parse(incident.start)) / 1000)}`))))));
+
+export const openIncidents = (page, filters) => page.live(() => page.get("/incidents", { ...filters, state: "open", order: "severity", limit: OPEN_SHOWN + 1 }),
+  (open) => open.length > 0 && card(["Open incidents", open.length > OPEN_SHOWN && link(["incidents"], "There are more", filters)], incidentList(open.slice(0, OPEN_SHOWN))));

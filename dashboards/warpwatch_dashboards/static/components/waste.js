@@ -11,7 +11,7 @@ export const WASTE_GROUPINGS = ["workload", "user", "host", "namespace", "job"];
 
 export const money = (amount, currency) => (amount == null ? UNKNOWN : `${number(amount)} ${currency}`);
 
-export function wasteCard({ by, rows, total, currency, idle_pct: idle, underused_pct: underused }, labels) {
+export function wasteCard({ by, rows, total, currency, idle_pct: idle, underused_pct: underused, pending_hosts: pending }, labels) {
   const show = { workload: workloadLink, host: (name) => hostLink(name) }[by] ?? ((name) => name);
   const label = by.startsWith("label:") ? by.slice("label:".length) : null;
   const part = (title, key) => total[key] > 0 && numeric(title, key, number);
@@ -26,6 +26,8 @@ export function wasteCard({ by, rows, total, currency, idle_pct: idle, underused
   return card(["Waste across the whole fleet", h(".actions", tabs("Waste by", WASTE_GROUPINGS.map((each) => [nameOf(each), here({ waste: each }), each === by])),
     labels.length > 0 && select({ "aria-label": "Waste by label", onchange: ({ target }) => go(here({ waste: target.value || null })) },
       [["", "By label"], ...labels.map((name) => [`label:${name}`, `By ${name}`])], label === null ? "" : by))],
-    rows.length ? table("waste", columns, rows, { limit: 8 }) : empty("Nothing was wasted in this range"),
+    pending > 0 && h(".pending", h("strong", "Waste is still being counted."), " Samples that have just arrived are missing from it."),
+    rows.length ? table("waste", columns, rows, { limit: 8 }) :
+      !pending && (total.observed_gpu_hours ? empty("Nothing was wasted in this range") : empty("Waste is not known", "No GPU's utilisation has been counted in this range.")),
     note(`An hour is idle under ${idle}% utilisation, and under-used under ${underused}%. Time in which a job hung, or had a GPU reserved with no process, is idle. A hollow hour is busy with few SMs.`));
 }

@@ -2,9 +2,10 @@
 
 import { captureButton } from "../components/capture-button.js";
 import { captureList } from "../components/capture-list.js";
+import { noSamples, pendingBanner, withCoverage } from "../components/coverage.js";
 import { choice } from "../components/filters.js";
 import { heatMap } from "../components/heat-map.js";
-import { incidentList } from "../components/incident-list.js";
+import { openIncidents } from "../components/incident-list.js";
 import { MEAN_COLUMNS } from "../components/mean-columns.js";
 import { rangePicker } from "../components/range-picker.js";
 import { stepChart } from "../components/step-chart.js";
@@ -35,13 +36,14 @@ export default function workload(page, name) {
   const weeks = WEEKS.find((each) => each === Number(page.params.weeks)) ?? 4, subject = () => ({ ...page.period, workload: name });
   const trendCard = (kind, title) => card([title, tabs(`${title} over`, WEEKS.map((each) => [`${each}w`, here({ weeks: each }), each === weeks]))],
     page.live(() => page.get(`/capture-trends/${kind}`, { workload: name, days: 7 * weeks, top: LINES }), (points) => trend(points, title, 7 * weeks), 60));
+  const loadMap = () => page.get("/views/heat-map", { ...subject(), by: "model", metric: page.params.metric });
   const columns = [text("Replica", ({ host, gpu }) => `${host} ${gpu}`, (_, { host, gpu }) => hostLink(host, gpu)), text("Model", "model"), ...MEAN_COLUMNS];
   return [
     heading(name, null, rangePicker(), captureButton(() => ({ workload: name }))),
-    page.live(() => page.get("/incidents", { workload: name, state: "open", limit: 5 }), (open) => open.length > 0 && card("Open incidents", incidentList(open))),
+    pendingBanner(page, { workload: name }), openIncidents(page, { workload: name }),
     card(["Replicas", choice("metric", "Metric", MAIN_METRICS.map((metric) => [metric, metricTitle(metric)]), "util_pct")],
-      page.live(() => page.get("/views/heat-map", { ...subject(), by: "model", metric: page.params.metric }),
-        (map) => (map.gpus ? heatMap(map, { by: "model" }) : empty("It did not run in this range", "Choose a longer range."))),
+      page.live(() => withCoverage(page, { workload: name }, loadMap, (map) => !map.gpus),
+        ([map, coverage]) => (map.gpus ? heatMap(map, { by: "model" }) : noSamples(coverage, "It has no samples in this range"))),
       page.live(() => page.get("/views/replicas", subject()),
         (rows) => rows.length > 0 && [table("replicas", columns, rows, { limit: 8 }), note("Means over the range, the least used first.")], 30)),
     card("Step time", page.live(() => page.get("/capture-trends/steps", subject()), stepChart, 60)),
