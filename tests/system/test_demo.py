@@ -23,6 +23,12 @@ from warpwatch.demo.story import HOSTS
 
 BOARDS = ROOT / "dashboards" / "warpwatch_dashboards" / "grafana" / "dashboards"
 GPUS = sum(len(host.gpus) for host in HOSTS)
+VERDICTS = {
+    "train-03": ("hung", "makes the job hang in `open_next_shard` (programs.py:100)"),
+    "train-04": ("hollow_busy", "holds up the job in `tokenize` (programs.py:96)"),
+    "train-05": ("straggler", "Its power limit is 200 W, and theirs is 700 W. It holds back 2 other GPUs"),
+    "lab-02": ("utilization_drop", "`augment_batch` (unmarked.py:27)"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +50,15 @@ def test_the_demo_raises_its_planted_faults_and_names_a_cause(demo):
         lambda: any("`tracker`" in each.headline for each in demo.client.incidents(host="edge-17")),
         "the cause",
     )
-    assert {host for _, host in raised()} == {"train-02", "lab-01", "edge-19", "edge-17"}
+    assert {host for _, host in raised()} <= {"train-02", "lab-01", "edge-19", "edge-17", *VERDICTS}
     assert demo.client.info().demo
+
+
+@pytest.mark.parametrize("host", VERDICTS)
+def test_the_demo_shows_a_hang_a_straggler_and_a_function(demo, host):
+    kind, words = VERDICTS[host]
+    until(lambda: any(words in each.headline for each in demo.client.incidents(host=host)), words, 240)
+    assert [each.kind for each in demo.client.incidents(host=host)] == [kind]
 
 
 def test_top_lists_what_needs_attention_first(demo):

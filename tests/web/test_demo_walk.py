@@ -62,18 +62,19 @@ def test_a_capture_is_followed_to_its_verdict(page, demo):
 
 
 def test_an_incident_is_acknowledged_and_silenced(page, demo):
-    (incident,) = demo.client.incidents(kind="throttled")
+    expect(page.locator(".incidents")).to_contain_text("lab-02")
+    (incident,) = demo.client.incidents(host="lab-02")
     visit(page, f"/incidents/{incident.id}")
     press(page, "Acknowledge")
     page.get_by_label("Note").fill("<b>a fan</b>")
     page.keyboard.press("Enter")
-    expect(page.locator(".facts").first).to_contain_text("<b>a fan</b>")
+    expect(page.locator(".notes")).to_contain_text("<b>a fan</b>")
     press(page, "Silence")
     press(page, "Silence")
     expect(page.locator(".about")).to_contain_text("Silenced")
     assert demo.client.incident(incident.id).silenced_until
     visit(page, "/")
-    expect(page.locator(".incidents")).not_to_contain_text("Throttled")
+    expect(page.locator(".incidents")).not_to_contain_text("lab-02")
 
 
 def test_charts_share_a_cursor_and_zoom_into_the_address(page):

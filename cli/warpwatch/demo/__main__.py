@@ -9,7 +9,7 @@ from pathlib import Path
 
 from warpwatch import service
 
-POLICY = 'tools = ["nsys"]\nworkloads = ["*"]\ncooldown_seconds = 1\n'
+POLICY = 'tools = {tools}\nworkloads = ["*"]\ncooldown_seconds = 1\n'
 
 
 async def run_fleet(collector: str, join: str, folder: Path) -> None:
@@ -23,7 +23,7 @@ async def run_fleet(collector: str, join: str, folder: Path) -> None:
     start_ms, agents = int(time.time()) * 1000, []
     for host in HOSTS:
         (state := folder / host.name).mkdir(mode=0o700, parents=True)
-        write_durably(state / "policy.toml", POLICY.encode())
+        write_durably(state / "policy.toml", POLICY.format(tools=[host.tool] if host.tool else []).encode())
         captures = CaptureService(state, None, state / "run", [RecordedTool(host, start_ms)])
         settings = AgentSettings(collector, join, state, host.name, host.labels)
         agents.append(run_agent(settings, DemoFeed(host, start_ms), captures))

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from warpwatch.demo.story import H200, Gpu, Host
+from warpwatch.demo.story import H100, H200, Gpu, Host
 from warpwatch_agent.capture.failure import no_cuda_events
 from warpwatch_agent.capture.tool import GpuProcess, Order, Recording, Target, Tool
 from warpwatch_agent.feed import FeedListener
@@ -25,9 +25,11 @@ from warpwatch_proto.samples import Sample, Subject
 
 RECORDINGS = Path(__file__).with_name("recordings")
 HISTORY_STEP_MS = 30_000
+OLDER_STEP_MS = 120_000
 LIVE_STEP_MS = 2_000
 FIRST_PID = 4100
 _RECENT_MS = 3 * 3_600_000
+_LOW_LIMIT_W, _LOW_LIMIT_CLOCK_SHARE = 200, 0.76
 _JETSON_METRICS = ("util_pct", "temp_c", "sm_clock_mhz", "sm_clock_max_mhz", "mem_used_mib", "mem_total_mib")
 
 Values = dict[str, float]
@@ -56,7 +58,7 @@ class DemoFeed:
         recent_ms = self._start_ms - _RECENT_MS
         # What the pages show first goes first, as after an outage.
         self._spool(spool, listener, range(recent_ms, end_ms, HISTORY_STEP_MS))
-        self._spool(spool, listener, range(self._start_ms - DAY_MS, recent_ms, HISTORY_STEP_MS))
+        self._spool(spool, listener, range(self._start_ms - DAY_MS, recent_ms, OLDER_STEP_MS))
         if end_ms < self._start_ms:
             while spool.ids() and not stop.wait(0.2):
                 pass
@@ -107,19 +109,27 @@ class DemoFeed:
         board, minute, chance = self._host.board, (time_ms - self._start_ms) / 60_000, self._chance
         busy, idle = chance.choice(_readings()[gpu.running(minute)]), chance.choice(_readings()["idle"])
         night = (1 - math.cos(2 * math.pi * minute / 1440)) / 2
-        load = (1 - gpu.daily_swing * night) * chance.uniform(0.9, 1)
-        values = {name: idle[name] + (busy[name] - idle[name]) * load for name in busy}
+        load, sm_share = (1 - gpu.daily_swing * night) * chance.uniform(0.9, 1), 1.0
+        if minute >= gpu.changes_at:  # A rank that waits is steadier than one that works.
+            load, sm_share = 0 if gpu.stops else chance.uniform(0.98, 1), gpu.sm_share
+        values = {name: idle[name] + (busy[name] - idle[name]) * load * sm_share for name in busy}
+        values["util_pct"] = busy["util_pct"] * load
         values["sm_clock_mhz"], values["clock_events"] = busy["sm_clock_mhz"], busy["clock_events"]
         if (heat := min(1, (minute - gpu.overheats_at) / 5)) > 0:
             values["temp_c"] += 36 * heat
             values["sm_clock_mhz"] *= 1 - 0.45 * heat + chance.uniform(-0.02, 0)
             values["clock_events"] = ClockEvent.SW_THERMAL
+        limit_w = board.power_w
+        if minute >= gpu.power_limited_at:
+            limit_w = values["power_w"] = _LOW_LIMIT_W
+            values["sm_clock_mhz"] *= _LOW_LIMIT_CLOCK_SHARE
+            values["clock_events"] = ClockEvent.POWER_CAP
         values["power_w"] *= board.power_w / H200.power_w
         values["sm_clock_mhz"] *= board.clock_mhz / H200.clock_mhz
         return {name: round(value, 1) for name, value in values.items()} | {
             "mem_used_mib": round(board.memory_mib * gpu.memory_share),
             "mem_total_mib": board.memory_mib,
-            "power_limit_w": board.power_w,
+            "power_limit_w": limit_w,
             "sm_clock_max_mhz": board.clock_mhz,
         }
 
@@ -127,10 +137,10 @@ class DemoFeed:
 class RecordedTool(Tool):
     """A capture tool that waits out the window, and then hands over the program's recorded trace."""
 
-    name = "nsys"
     presets: tuple[str, ...] = ("full",)
 
     def __init__(self, host: Host, start_ms: int) -> None:
+        self.name = host.tool or "watch"
         self._host, self._start_ms = host, start_ms
 
     async def serve(self, run_dir: Path, changed: Callable[[], None]) -> None:
@@ -153,6 +163,6 @@ class RecordedTool(Tool):
         if not trace.exists():
             raise no_cuda_events()
         copy = Path(shutil.copy(trace, order.folder))
-        return Recording(
-            copy, "archived_trace", warnings=("This is the demo: the trace was recorded on an H200.",)
-        )
+        gpu = "H100, which the three ranks shared" if self._host.board is H100 else "H200"
+        warning = f"This is the demo: the trace was recorded on an {gpu}."
+        return Recording(copy, "archived_trace", warnings=(warning,))
