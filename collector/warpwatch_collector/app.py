@@ -126,7 +126,7 @@ class Parts(FollowerParts):
         authority, enrolments, fleet, audit = self.authority, self.enrolments, self.fleet, self.audit
         self.clock = RetentionClock(database)
         self.captures = captures = Captures(settings, database, authority, enrolments, fleet, audit)
-        self.incidents = incidents = IncidentStore(database, audit)
+        self.incidents = incidents = IncidentStore(database, audit, fleet)
         self.detection = Detection(
             settings.detectors, database, samples, fleet, enrolments, captures, incidents, demo
         )

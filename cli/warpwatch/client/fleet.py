@@ -1,5 +1,6 @@
 """Hosts, SQL, tokens, incidents, alerts, waste and the collector itself."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -61,12 +62,15 @@ class FleetCalls(Transport):
         until: datetime | None = None,
         limit: int = 100,
         severity: str | None = None,
+        model: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        order: str | None = None,
     ) -> list[Incident]:
-        """Those that overlap the time: the open ones first, and then the newest."""
+        """Those that overlap the time: the open ones first, by `order`, which is "newest" or "severity"."""
         wanted = {"state": state, "kind": kind, "host": host, "workload": workload, "severity": severity}
-        return self._ask(
-            list[Incident], "GET", "/incidents", wanted | {"since": since, "until": until, "limit": limit}
-        )
+        among = {"model": model, "label": [f"{name}={value}" for name, value in (labels or {}).items()]}
+        paging = {"since": since, "until": until, "limit": limit, "order": order}
+        return self._ask(list[Incident], "GET", "/incidents", {**wanted, **among, **paging})
 
     def incident(self, id: str) -> Incident:
         return self._ask(Incident, "GET", f"/incidents/{segment(id)}")

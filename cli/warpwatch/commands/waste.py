@@ -6,7 +6,7 @@ import click
 from warpwatch.client import Client
 from warpwatch.connection import connection_options
 from warpwatch.duration import Moment
-from warpwatch.listing import Form, form_options, print_json, print_rows
+from warpwatch.listing import Form, form_options, print_json, print_rows, warn
 from warpwatch.waste_grouping import Grouping
 from warpwatch_proto.api.incidents import WasteReport, WasteRow
 from warpwatch_runtime.text import printable
@@ -32,6 +32,10 @@ _TABLE_ROWS = 30
 def command(limit: int | None, form: Form, client: Client, **wanted: Any) -> None:
     """Show idle, hung, reserved, hollow and under-used GPU-hours, with their energy and cost."""
     report = client.waste(limit=limit or (_TABLE_ROWS if form == "table" else _ALL), **wanted)
+    if report.pending_hosts:
+        warn(
+            "The collector is still summing up history that has just arrived, so the figures are incomplete."
+        )
     if form == "json":
         print_json(report)
         return

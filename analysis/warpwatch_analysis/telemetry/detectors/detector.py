@@ -55,6 +55,8 @@ class Detector:
     # How people see it.
     title: str
     headline: str  # follows "12 GPUs on 3 hosts"
+    expected_is: str = "before"  # follows the evidence's "38%, against 81%"
+    own_measure: str = ""  # what the evidence's `value` is, where its `metric` is None
     describe: Callable[[Moment, Sequence[Symptom]], tuple[str, dict[str, object]]] | None = None
     speaks_of_host: bool = False  # when several GPUs of one host have it, the summary names the host alone
     severity: Severity = "warning"

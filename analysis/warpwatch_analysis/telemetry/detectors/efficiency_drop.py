@@ -177,6 +177,7 @@ DETECTOR = Detector(
     examine=examine,
     persists=persists,
     title="Efficiency fell",
+    own_measure="step_ms",
     headline="get less done at the same utilisation",
     triggers_capture=True,
     captures_job=True,

@@ -73,6 +73,7 @@ DETECTOR = Detector(
     examine=examine,
     persists=persists,
     title="Busy but hollow",
+    expected_is="expected",
     headline="are busy with few SMs",
     triggers_capture=True,
     of_workload=True,

@@ -315,6 +315,7 @@ DETECTOR = Detector(
     examine_job=examine_job,
     persists=persists,
     title="Hung",
+    expected_is="at work",
     headline="have hung",
     severity="critical",
     triggers_capture=True,

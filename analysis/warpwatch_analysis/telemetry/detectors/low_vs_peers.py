@@ -282,6 +282,7 @@ DETECTOR = replace(
     examine=examine,
     persists=persists,
     title="Below its peers",
+    expected_is="on its peers",
     headline="are well below their peers",
     fleet_screen_minutes=lambda limits: limits.peer_minutes,
     follows_recovery=False,

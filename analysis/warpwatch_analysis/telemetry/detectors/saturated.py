@@ -93,6 +93,7 @@ DETECTOR = Detector(
     examine=examine,
     persists=persists,
     title="Saturated",
+    expected_is="expected",
     headline="have an engine at its limit",
     triggers_capture=True,
     of_workload=True,

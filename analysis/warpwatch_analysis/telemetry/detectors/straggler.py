@@ -297,6 +297,7 @@ DETECTOR = Detector(
     examine_job=examine_job,
     persists=persists,
     title="Straggler",
+    expected_is="on the other ranks",
     headline="are out of step",
     triggers_capture=True,
     captures_job=True,
