@@ -21,16 +21,17 @@ RUN pip install --no-cache-dir build && python -m build --outdir /dist /source \
 # As root, to name and capture other users' processes. NVIDIA's container toolkit brings the driver.
 # Run it with --pid=host, and with the capabilities in the chart's values.yaml.
 FROM base AS agent
+# With `RUN --mount` in place of this copy, buildah 1.28 would take an older wheel's layer from its cache.
+COPY --from=build /dist /dist
 # Python's own images hold no bytecode, and the agent's root is read-only.
-RUN --mount=type=bind,from=build,source=/dist,target=/dist \
-    pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[cuda]" \
+RUN pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[cuda]" \
     && python -m compileall -q -x 'site-packages|/tests?/' "$(python -c 'import os; print(os.path.dirname(os.__file__))')"
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 CMD ["agent"]
 
 FROM base AS collector
-RUN --mount=type=bind,from=build,source=/dist,target=/dist \
-    pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[collector]" \
+COPY --from=build /dist /dist
+RUN pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[collector]" \
     && useradd --uid 7470 --user-group --home-dir /data warpwatch \
     && install -d -m 700 -o warpwatch -g warpwatch /data /data/install \
     && install -m 644 /dist/*.tar.gz /data/install

@@ -1,12 +1,15 @@
 """Puts an agent's parts together, and runs them."""
 
 import asyncio
+import hashlib
 import logging
 import socket
+import ssl
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import aclosing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from warpwatch_agent.enrolment import enrol, read_token
@@ -134,6 +137,15 @@ class _Agent:
         )
 
 
+def _is_for_another_ca(join_file: Path | None, identity: Identity) -> bool:
+    """That happens when a cluster's collector is installed afresh."""
+    with suppress(InputError, ValueError):  # An enrolled agent needs no token.
+        if join_file:
+            ca = ssl.PEM_cert_to_DER_cert(identity.ca)
+            return JoinToken.parse(read_token(join_file)).ca_sha256 != hashlib.sha256(ca).digest()
+    return False
+
+
 def _credentials(settings: AgentSettings) -> Identity | JoinToken:
     identity = Identity.load(settings.state)
     if identity and not identity.fits(this_machine()):
@@ -149,7 +161,11 @@ def _credentials(settings: AgentSettings) -> Identity | JoinToken:
                 f"{settings.state} is enrolled as {identity.host!r}, so this agent cannot write as "
                 f"{settings.name!r}. Drop --name, or give it another --state."
             )
-        return identity
+        if not _is_for_another_ca(settings.join_file, identity):
+            return identity
+        log.warning(
+            "The token in %s is for a collector with another CA. Enrolling again.", settings.join_file
+        )
     if settings.join_file:
         return JoinToken.parse(read_token(settings.join_file))
     if not settings.join:

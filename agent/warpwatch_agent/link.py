@@ -123,7 +123,7 @@ def why(error: BaseException) -> str:
     if not isinstance(error, grpc.aio.AioRpcError):
         return "it does not answer"
     details = error.details() or error.code().name
-    if "CERTIFICATE_VERIFY_FAILED" in details:
+    if "CERTIFICATE_VERIFY_FAILED" in details or "BAD_SIGNATURE" in details:
         return (
             "it is not the collector that this agent enrolled with. To move, remove identity.json and --join"
         )

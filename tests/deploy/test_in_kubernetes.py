@@ -124,7 +124,9 @@ def test_it_takes_the_stacks_of_an_unchanged_pod(site):
     capture = warpwatch(site, "capture", NODE, "--workload", f"default/{TRAINER}", "--seconds", "2")
     assert "augment_batch" in [function["name"] for function in capture["functions"]]
     assert "libz" in json.dumps(capture["findings"])  # from the native stacks
-    assert not [warning for warning in capture["warnings"] if "stack" in warning]
+    assert [warning.partition(",")[0] for warning in capture["warnings"]] == [
+        "The GPU's counters are missing"
+    ]
 
 
 def test_the_agent_leaves_for_a_driver_upgrade_and_a_new_machine_takes_the_nodes_name(site):

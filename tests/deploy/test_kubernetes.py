@@ -189,6 +189,8 @@ class TestTheChart:
             ({"collector": {"enabled": False}}, "agent.joinSecret"),
             ({"ingress": {"enabled": True}}, "ingress.host"),
             ({"agent": {"gpuAcess": "nri"}}, "gpuAcess"),
+            ({"collector": {"publicUrl": "gpus.example.com"}}, "publicUrl"),
+            ({"policy": "policy.toml"}, "--set-file"),
         ],
     )
     def test_values_that_cannot_work_are_refused(self, plane, values, complaint):
@@ -205,6 +207,7 @@ class TestTheChart:
         agent |= {"collector": "gpus.example.com:7470", "joinSecret": "join"}
         notes = plane.install("old", {"agent": agent, "collector": {"enabled": False}}).stdout
         assert "will block its driver upgrades" in notes and "NRI" in notes
+        plane.run("helm", "upgrade", "old", CHART, "--namespace", "old", "--reuse-values")
         pod = the_pod(plane, "old", "agent")
         assert "runtimeClassName" not in pod["spec"] and CLIENT not in pod["spec"]["nodeSelector"]
         assert (

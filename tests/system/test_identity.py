@@ -107,3 +107,22 @@ def test_http_takes_the_operators_certificate(tmp_path):
         assert re.search("certificate verify failed.*SSL_CERT_FILE", warpwatch(*hosts).stderr)
         assert "https://" in warpwatch(*hosts, "--url", f"http://{plan.http}").stderr
         assert warpwatch(*hosts, env={"SSL_CERT_FILE": str(certificate)}).stdout == "[]\n"
+
+
+def test_an_agent_follows_its_join_file_to_a_collector_with_another_ca(tmp_path):
+    join, state = tmp_path / "join", tmp_path / "state"
+    env = {"WARPWATCH_JOIN_FILE": str(join), "WARPWATCH_RUN_DIR": str(tmp_path / "run")}
+    refused = warpwatch("agent", "--state", state, env=env)
+    assert refused.returncode == 2 and f"Cannot read the token in {join}" in refused.stderr
+    for name in ("old", "new"):
+        with RecordingCollector(tmp_path / name) as collector:
+            join.write_text(f"\ufeff{collector.token('agent')}\r\n")
+            flags = ("--collector", collector.grpc, "--state", state, "--name", "a")
+            with Service(tmp_path / "agent.log", "agent", *flags, env=env) as agent:
+                until(lambda collector=collector: collector.fleet.online("a"))
+    assert agent.output.count("another CA") == 1
+
+    enrolled = identity.Identity.load(state)
+    assert _credentials(AgentSettings(state=state, join_file=join)) == enrolled
+    join.unlink()
+    assert _credentials(AgentSettings(state=state, join_file=join)) == enrolled

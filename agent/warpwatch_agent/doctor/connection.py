@@ -6,12 +6,14 @@ from contextlib import suppress
 import grpc
 
 from warpwatch_agent.doctor.check import Check
+from warpwatch_agent.enrolment import read_token
 from warpwatch_agent.identity import Identity
 from warpwatch_agent.link import REFUSALS, Link, why
 from warpwatch_agent.settings import AgentSettings
+from warpwatch_proto.join_token import JoinToken
 from warpwatch_proto.v1 import capture_pb2, capture_pb2_grpc
 from warpwatch_runtime.address import addresses
-from warpwatch_runtime.errors import WarpwatchError
+from warpwatch_runtime.errors import InputError, WarpwatchError
 
 _TIMEOUT_S = 10
 _UNREACHED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
@@ -20,6 +22,10 @@ _UNREACHED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 async def connection(settings: AgentSettings) -> Check:
     try:
         identity = Identity.load(settings.state)
+        if identity is None and settings.join_file:
+            JoinToken.parse(read_token(settings.join_file))
+    except InputError as error:
+        return Check("connection", "problem", f"The agent cannot enrol with its join_file. {error}")
     except (WarpwatchError, OSError) as error:
         return Check("connection", "problem", f"Cannot read this host's identity: {error}")
     if identity is None:

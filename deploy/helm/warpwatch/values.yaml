@@ -63,8 +63,9 @@ collector:
   publicGrpc: ""
   service:
     type: ClusterIP
+    agentsNodePort: 0 # with the type NodePort; 0 lets Kubernetes choose
     annotations: {}
-  storage:
+  storage: # An upgrade cannot change these. To grow the volume, edit its claim.
     size: 100Gi
     className: "" # the cluster's default
   nodeSelector: {}

@@ -1,6 +1,6 @@
 {{/*
-What `auto` means in this cluster. Under `helm template` and Argo CD, lookups find nothing, and the result
-suits the GPU Operator from 26.7 with its defaults.
+What `auto` means in this cluster. Under `helm template` and Argo CD, lookups find nothing, and the first two
+then suit the GPU Operator from 26.7 with its defaults.
 */}}
 
 {{- define "warpwatch.gpuAccess" -}}
@@ -13,13 +13,22 @@ runtimeClass
 {{- end -}}
 {{- end }}
 
+{{/* A null removes a default, but `helm upgrade --reuse-values` passes that null on. */}}
+{{- define "warpwatch.nodeSelector" -}}
+{{- $selector := dict -}}
+{{- range $key, $value := .Values.agent.nodeSelector -}}
+  {{- if not (kindIs "invalid" $value) }}{{ $_ := set $selector $key (toString $value) }}{{ end -}}
+{{- end -}}
+{{ toJson $selector }}
+{{- end }}
+
 {{- define "warpwatch.requireClientLabel" -}}
 {{- $required := toString .Values.agent.requireClientLabel -}}
 {{- if eq $required "auto" -}}
   {{- $selected := 0 }}{{ $labelled := 0 -}}
   {{- range (lookup "v1" "Node" "" "").items -}}
     {{- $labels := .metadata.labels | default dict -}}
-    {{- if deepEqual (merge (deepCopy $.Values.agent.nodeSelector) $labels) $labels -}}
+    {{- if deepEqual (merge (include "warpwatch.nodeSelector" $ | fromJson) $labels) $labels -}}
       {{- $selected = add1 $selected -}}
       {{- if hasKey $labels "nvidia.com/gpu.deploy.client" }}{{ $labelled = add1 $labelled }}{{ end -}}
     {{- end -}}

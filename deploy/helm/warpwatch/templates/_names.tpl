@@ -1,5 +1,8 @@
 {{/* Short enough that a StatefulSet's revision label fits in 63 characters. */}}
 {{- define "warpwatch.name" -}}
+{{- if not (regexMatch "^[a-z][a-z0-9-]*$" .Release.Name) -}}
+{{- fail "The release's name becomes a Service's name, so it must start with a letter and have no dot." -}}
+{{- end -}}
 {{ ternary .Release.Name (printf "%s-warpwatch" .Release.Name) (contains "warpwatch" .Release.Name) | trunc 40 | trimSuffix "-" }}
 {{- end }}
 

@@ -3,6 +3,10 @@
 {{- if and (not .Values.collector.enabled) (not (and $agent.collector $agent.joinSecret)) }}
 {{- fail "Without the chart's collector, set agent.collector to an address and agent.joinSecret to a Secret's name." }}
 {{- end }}
+{{- if and .Values.policy (not (contains "=" .Values.policy)) }}
+{{- fail "policy is the text of a policy. To give a file, use --set-file policy=FILE." }}
+{{- end }}
+{{- $selector := include "warpwatch.nodeSelector" . | fromJson }}
 {{- $access := include "warpwatch.gpuAccess" . }}
 {{- $waits := eq (include "warpwatch.waitForToolkit" .) "true" }}
 {{- $annotations := deepCopy $agent.podAnnotations | merge (dict "checksum/config" (sha256sum $agent.config)) }}
@@ -46,9 +50,9 @@ spec:
       {{- end }}
       {{- if eq (include "warpwatch.requireClientLabel" .) "true" }}
       {{- /* Before it unloads the driver, the GPU Operator waits only for pods with this key in their nodeSelector. */}}
-      nodeSelector: {{- merge (dict "nvidia.com/gpu.deploy.client" "true") $agent.nodeSelector | toYaml | nindent 8 }}
+      nodeSelector: {{- merge (dict "nvidia.com/gpu.deploy.client" "true") $selector | toYaml | nindent 8 }}
       {{- else }}
-      nodeSelector: {{- toYaml $agent.nodeSelector | nindent 8 }}
+      nodeSelector: {{- toYaml $selector | nindent 8 }}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:

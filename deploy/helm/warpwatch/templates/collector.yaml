@@ -23,7 +23,7 @@ spec:
   type: {{ $collector.service.type }}
   selector: {{- include "warpwatch.labels" (list . "collector") | nindent 4 }}
   ports:
-    - { name: agents, port: 7470, targetPort: agents }
+    - { name: agents, port: 7470, targetPort: agents{{ with $collector.service.agentsNodePort }}, nodePort: {{ . }}{{ end }} }
     - { name: http, port: 7480, targetPort: http }
 ---
 # It gives each collector a name by which the others reach it.
