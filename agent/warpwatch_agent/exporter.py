@@ -7,13 +7,12 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NoReturn
 
+from warpwatch_agent.listed_processes import still_listed
 from warpwatch_agent.sources.source import Reading
-from warpwatch_proto.catalog import GPU, HOST, PROCESS
+from warpwatch_proto.catalog import GPU, HOST
 from warpwatch_proto.exposition import CONTENT_TYPE, Exposition, last_xids
 from warpwatch_proto.samples import Sample
 from warpwatch_runtime.address import listen
-
-_PROCESSES_LAST_MS = 30_000  # they are listed less often than GPUs are read
 
 
 class Exporter:
@@ -31,11 +30,7 @@ class Exporter:
         samples = [sample for reading in readings for sample in reading.samples]
         self._host_samples = [sample for sample in samples if sample.scope is HOST]
         self._gpus = [sample for sample in samples if sample.scope is GPU]
-        self._processes = [sample for sample in samples if sample.scope is PROCESS] or [
-            process
-            for process in self._processes
-            if samples and samples[0].time_ms - process.time_ms < _PROCESSES_LAST_MS
-        ]
+        self._processes = still_listed(self._processes, samples)
         self._xids = self._xids | last_xids(event for reading in readings for event in reading.events)
         self._problems = sum(len(reading.problems) for reading in readings)
 

@@ -11,10 +11,11 @@ from fnmatch import fnmatchcase
 
 from warpwatch_agent.capture.policy import Job, PolicyFile
 from warpwatch_agent.capture.tool import GpuProcess, Target, Tool
+from warpwatch_agent.listed_processes import still_listed
 from warpwatch_agent.slurm import listed_id
 from warpwatch_agent.sources.source import Reading
 from warpwatch_proto import slurm
-from warpwatch_proto.catalog import GPU, PROCESS
+from warpwatch_proto.catalog import GPU
 from warpwatch_proto.limits import wire_text
 from warpwatch_proto.samples import Sample
 from warpwatch_proto.v1 import capture_pb2 as pb
@@ -27,7 +28,6 @@ NOT_STARTED_FOR_IT = (
     "or give it the variables that 'warpwatch run --print-env' prints."
 )
 _OUT_OF_SIGHT = "The agent cannot see its process. Run the agent in the host's PID namespace."
-_FORGET_MS = 15_000  # the sampler may list processes less often than it reads the GPUs
 _FRESH_S = 1.5  # an older sample says nothing about what a GPU is doing now
 
 
@@ -49,10 +49,8 @@ class Targets:
             listener()
 
     def observe(self, samples: Sequence[Sample]) -> None:
-        if latest := {(s.subject.pid, s.subject.uuid): s for s in samples if s.scope is PROCESS}:
-            self._latest = latest
-        elif samples and all(abs(samples[0].time_ms - s.time_ms) > _FORGET_MS for s in self._latest.values()):
-            self._latest = {}
+        listed = still_listed(list(self._latest.values()), samples)
+        self._latest = {(sample.subject.pid, sample.subject.uuid): sample for sample in listed}
         seen = {(*key, sample.subject.workload) for key, sample in self._latest.items()}
         if seen == self._seen:
             return
@@ -195,10 +193,9 @@ def matches(name: str, patterns: Sequence[str]) -> bool:
 
 def is_among(target: Target | pb.CaptureTarget, patterns: Sequence[str]) -> bool:
     """A policy may also name a Slurm job as `slurm/ID`, unless the job has been given another name."""
-    by_id = bool(target.slurm_job) and target.workload.startswith(slurm.PREFIX)
-    return matches(target.workload, patterns) or (
-        by_id and matches(slurm.PREFIX + target.slurm_job, patterns)
-    )
+    ids = (target.slurm_job, listed_id(target.slurm_job)) if target.workload.startswith(slurm.PREFIX) else ()
+    names = (target.workload, *(slurm.PREFIX + id for id in ids if id))
+    return any(matches(name, patterns) for name in names)
 
 
 def user_name(uid: int) -> str:
