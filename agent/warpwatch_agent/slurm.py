@@ -52,6 +52,7 @@ class Job:
         names = () if self.name is None else (self.name, program)
         if not (name := next((each for each in names if not _GENERIC_NAME.fullmatch(each)), "")):
             return PREFIX + self.id
+        name = name.replace("/", "_")  # Otherwise "sweep/7" would pass for a task of the array "sweep".
         if len(name) > _MAX_NAME_CHARS:  # The names of a sweep often differ only at their ends.
             name = f"{name[: _MAX_NAME_CHARS - 9]}~{hashlib.sha256(name.encode()).hexdigest()[:8]}"
         # An array's tasks do different work, so only the same task of an earlier array is a baseline.

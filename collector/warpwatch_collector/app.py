@@ -123,6 +123,8 @@ class Parts(FollowerParts):
         self.samples = samples = SampleStore(database, settings.shared)
         super().__init__(settings, database, samples)
         self.demo = demo
+        with suppress(WarpwatchError):  # A collector starts on a full disk too, and refuses those sessions.
+            self.sessions.end_unadmitted()
         authority, enrolments, fleet, audit = self.authority, self.enrolments, self.fleet, self.audit
         self.clock = RetentionClock(database)
         self.captures = captures = Captures(settings, database, authority, enrolments, fleet, audit)

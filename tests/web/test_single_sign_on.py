@@ -223,6 +223,10 @@ def test_a_session_ends_in_time_and_with_the_settings_that_admitted_it(site, htt
     with mock.patch.object(sessions, "now", lambda: now() + timedelta(hours=8)):
         assert "session has ended" in http.get(f"{site.public_url}/api/v1/hosts").text
 
+    sessions.Sessions(parts.database, parts.tokens, replace(settings, session_hours=1)).end_unadmitted()
+    with pytest.raises(BadTokenError, match="session has ended"):
+        sessions.Sessions(parts.database, parts.tokens, settings).verify(secret)
+
 
 def test_without_public_url_the_provider_calls_the_name_that_the_browser_used(site, http):
     with changed(site.parts.settings, public_url=None):

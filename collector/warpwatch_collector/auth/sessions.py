@@ -59,6 +59,13 @@ class Sessions:
             raise BadTokenError("The settings of single sign-on have changed. Sign in again.")
         return session.token
 
+    def end_unadmitted(self) -> None:
+        """End the sessions that other settings admitted, so that going back to those does not revive them."""
+        sessions = self._records.all().items()
+        self._records.delete(
+            key for key, each in sessions if is_person(each.token) and each.admission != self._admission
+        )
+
     def expire(self, trusted_now: datetime) -> None:
         with self._records.lock:
             self._records.delete(
