@@ -76,9 +76,7 @@ def decode(kind: type[T], table: Mapping[str, Any], where: str) -> T:
     hints = get_type_hints(kind)
     for key in table.keys() - hints.keys():
         raise InputError(f"{where}: unknown key {key!r}. {suggestion(key, hints)}")
-    for field in dataclasses.fields(
-        cast(Any, kind)
-    ):  # A field that `repr` hides is a secret: never quote it.
+    for field in dataclasses.fields(cast(Any, kind)):  # What `repr` hides is a secret, and is never quoted.
         if not field.repr and not isinstance(table.get(field.name, ""), str):
             raise InputError(f"{where}.{field.name} must be {_WANTED['str']}.")
     values = {key: _value(required_type(hints[key]), value, f"{where}.{key}") for key, value in table.items()}

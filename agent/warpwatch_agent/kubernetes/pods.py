@@ -80,8 +80,11 @@ class Pods:
                 self._refreshing, self._refresh_again = self._refresh_again, False
                 if not self._refreshing:
                     return
-            self._find_owners()  # first, since `workload` may be waiting
-            self._list_holders()
+            try:
+                self._find_owners()  # first, since `workload` may be waiting
+                self._list_holders()
+            except Exception as error:  # If this thread died, no other would be started.
+                self._note_api_failure(repr(error))
 
     def _list_holders(self) -> None:
         try:
@@ -109,14 +112,17 @@ class Pods:
             except NotFoundError:  # It has been deleted, and its processes are about to end.
                 owner = guess_owner(pod.name)
             except UnavailableError as error:
-                self._api_problem = f"The workloads of new pods are guessed from the pods' names. {error}"
-                self._retry_s = now_s + _API_RETRY_S
+                self._note_api_failure(str(error))
                 return
             with self._lock:
                 self._owners[pod] = owner
                 self.revision += 1
                 self._lock.notify_all()
         self._api_problem = ""
+
+    def _note_api_failure(self, cause: str) -> None:
+        self._api_problem = f"The workloads of new pods are guessed from the pods' names. {cause}"
+        self._retry_s = time.monotonic() + _API_RETRY_S
 
 
 @cache
