@@ -50,6 +50,7 @@ def test_a_peer_with_another_gpu_number_and_thread_id():
     assert result.regression
     cause = named(result.causes, "cpu_stage: thread")
     assert (cause.before_ms, cause.after_ms) == pytest.approx((4, 9), rel=0.05)
+    assert result.headline.startswith("A CPU stage (`thread`) leaves the GPU idle for ")
 
 
 def test_loops_that_are_marked_differently_still_compare():

@@ -184,6 +184,7 @@ def test_a_wrong_edit_changes_nothing(fleet, command):
         "Give either": {"every_s": 60, "cron": "* * * * *"},
         "not a time zone": {"every_s": 60, "timezone": "Mars"},
         "not both": {"workload": "a", "job": "b"},
+        "a host or give labels": {"host": "a", "selector": {"site": "x"}},
         "no host named": {"host": "nobody"},
         "at most 3,600": {"seconds": 4000},
         "both set and unset": {"seconds": 1, "unset": ["seconds"]},
@@ -215,6 +216,20 @@ def test_a_run_that_waits_says_when_it_starts_and_follows_an_edit(fleet, command
     assert [(c.workload, c.seconds) for c in fleet.client.captures(schedule="late", state="queued")] == [
         ("a", 1)
     ]
+    assert "changed the capture's schedule" in fleet.client.schedules()[0].last_message
+
+
+def test_a_jitter_longer_than_the_period_is_warned_of_and_an_edit_ends_the_wait(fleet):
+    host = fleet.host()
+    (warning,) = fleet.client.add_schedule("slow", every_s=60, jitter_s=604_800, host=host.name).warnings
+    assert "(604,800 s) is longer than the time between runs (60 s)" in warning
+    (waiting,) = until(lambda: fleet.client.captures(schedule="slow"))
+    fleet.client.edit_schedule("slow", seconds=1)
+    assert fleet.client.capture(waiting.id).not_before == waiting.not_before
+    fleet.client.edit_schedule("slow", every_s=120)
+    assert fleet.client.capture(waiting.id).not_before != waiting.not_before
+    assert fleet.client.edit_schedule("slow", jitter_s=0).warnings == []
+    assert host.told("request").id == waiting.id
 
 
 def test_a_runs_outcome_outlasts_its_captures(fleet):
@@ -246,6 +261,7 @@ def test_what_would_keep_a_schedule_from_capturing_is_warned_of(fleet):
         "offers the workload 'detector' for ncu": {"workload": "detector", "tool": "ncu"},
         "offers the job 'detector'": {"job": "detector"},
         "only captures that a person asks for": {"host": "manual"},
+        "between runs (86,400 s)": {"jitter_s": 90_000},
         "On stuck: No tool fits.": {"workload": "other"},
     }.items():
         (warning,) = fleet.client.add_schedule("slip", cron="0 3 * * *", **fields).warnings

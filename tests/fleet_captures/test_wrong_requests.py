@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.command import warpwatch
 from tests.support.waiting import until
+from warpwatch_runtime.errors import InputError
 
 PYDANTIC = re.compile(r"\b(body|query|path)\.\w|Input should|String should|Field required|Value error|\^")
 
@@ -61,6 +62,11 @@ def test_no_route_answers_in_pydantics_words(http):
                     details.add(answer.json()["detail"])
     assert len(details) > 30
     assert not [each for each in details if PYDANTIC.search(each)]
+
+
+def test_an_empty_id_is_a_sentence(collector):
+    with pytest.raises(InputError, match="is empty"):
+        collector.client.delete_capture("")
 
 
 def test_a_flag_that_is_out_of_range_is_a_sentence():

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import press, tab, visit
 from tests.support.capture_fleet import LocalCollector, pipeline
+from warpwatch_analysis.profiles.diagnoses.measures.idle_spans import Cause
 
 OUTAGE_ERRORS = ("net::ERR_", "503", "Failed to fetch")
 
@@ -34,6 +35,20 @@ def new_host(collector):
     collector.clear()
 
 
+def check_readable(page, cell, *widths):
+    """All of the cell is on the screen without scrolling sideways, and nothing covers it."""
+    is_uncovered = """(cell) => {
+        scrollBy(0, cell.getBoundingClientRect().top - innerHeight / 2);
+        const { left, right, top } = cell.getBoundingClientRect();
+        return [left + 2, right - 2].every((x) => cell.contains(document.elementFromPoint(x, top + 4)));
+    }"""
+    usual = page.viewport_size
+    for width in widths:
+        page.set_viewport_size(usual | {"width": width})
+        assert cell.evaluate(is_uncovered), width
+    page.set_viewport_size(usual)
+
+
 def test_a_schedule_is_warned_of_edited_and_shows_its_last_run(page, collector, new_host):
     host = new_host(labels={"site": "New York"}, max_seconds=5)
     visit(page, "/schedules")
@@ -48,7 +63,8 @@ def test_a_schedule_is_warned_of_edited_and_shows_its_last_run(page, collector, 
     press(page, "Add")
     expect(page.locator(".toast")).to_contain_text("daily is saved, but check it. None of its hosts offers")
     expect(page.locator("main")).to_contain_text(re.compile("Did you mean 'detector'.*allows up to 5 s"))
-    expect(row).to_contain_text(re.compile("site=New York, 2 each time8.*Nothing captured.*'detectr'"))
+    expect(row).to_contain_text(re.compile("Nothing captured.*'detectr'.*site=New York, 2 each time8"))
+    check_readable(page, row.locator("[data-title='Last run']"), 1100, 1360)
 
     press(page, "Edit")
     expect(page.get_by_label("Hosts each time")).to_have_value("2")
@@ -100,10 +116,13 @@ def test_a_capture_is_followed_through_an_outage_and_compared_when_its_peer_is_d
     expect(page.locator(".verdict")).to_contain_text("The two were taken 24 s apart.")
     expect(page.get_by_role("table", name="idle time")).to_contain_text("CPU stage: tracker")
     expect(page.locator("table", has_text="cpu_stage")).to_have_count(0)
+    check_readable(page, page.locator("[data-title=Verdict]").first, 390)
     visit(page, f"/captures/{ours.id}")
     expect(page.locator(".verdict")).to_contain_text(
         "Compare with its healthy peerThe two were taken 24 s apart"
     )
+    collector.client.delete_capture(theirs.id)
+    expect(page.locator(".verdict")).to_contain_text("The capture of its peer was deleted.")
 
 
 @pytest.mark.parametrize(
@@ -134,13 +153,14 @@ def test_an_analysis_is_cancelled(page, collector, tmp_path):
 
 
 def test_several_files_are_taken_at_once_and_one_is_compared_and_deleted(page, collector, tmp_path):
-    paths = [tmp_path / name for name in ("first.wwtrace", "empty.wwtrace", "last.wwtrace")]
-    for path, data in zip(paths, (pipeline(), b"", pipeline()), strict=True):
+    paths = [tmp_path / name for name in ("first.wwtrace", "empty.wwtrace", "junk.txt", "last.wwtrace")]
+    for path, data in zip(paths, (pipeline(), b"", b"junk", pipeline()), strict=True):
         path.write_bytes(data)
     visit(page, "/captures")
     page.locator("input[type=file]").set_input_files(paths)
     dialog = page.get_by_role("dialog")
     expect(dialog).to_contain_text(re.compile("first.* is uploaded.*is empty.*last.* is uploaded"))
+    expect(dialog).to_contain_text("junk.txt could not be analysed.")
     other = collector.client.upload_capture(paths[0], host="edge-9", workload="ranker")
     collector.reaches(other, "done")
     dialog.get_by_role("link", name="last.wwtrace").click()
@@ -153,5 +173,24 @@ def test_several_files_are_taken_at_once_and_one_is_compared_and_deleted(page, c
     dialog.get_by_role("button", name="Delete").click()
     expect(page.get_by_role("table", name="captures")).to_contain_text("first.wwtrace")
     expect(page.locator("main")).not_to_contain_text("last.wwtrace")
+    check_readable(page, page.locator("[data-title=Verdict]").first, 390)
     visit(page, f"/captures/{id}")
     expect(page.locator("main")).to_contain_text("was deleted by ada")
+    expect(page.get_by_role("button", name="Try again")).to_have_count(0)
+
+    page.locator(".toast").evaluate_all("(toasts) => toasts.forEach((each) => each.remove())")
+    held = []
+    visit(page, f"/captures/{other.id}")
+    page.route(f"**/captures/{other.id}", lambda route: held.append(route), times=1)
+    press(page, "Delete")
+    dialog.get_by_role("button", name="Delete").click()
+    expect(dialog.get_by_role("button", name="Cancel")).to_be_disabled()
+    visit(page, "/schedules")
+    held[0].continue_()
+    expect(page.locator(".toast")).to_contain_text("The capture is deleted.")
+    assert page.url.endswith("/schedules")
+
+
+def test_each_cause_of_idle_time_has_its_own_colour(page):
+    colours = page.evaluate("async () => (await import('/static/timeline/look.js')).CAUSES")
+    assert len({colours[cause.name.lower()] for cause in Cause}) == len(Cause)

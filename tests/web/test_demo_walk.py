@@ -12,7 +12,7 @@ from tests.support.waiting import until
 
 @pytest.fixture(scope="module")
 def demo(browser, tmp_path_factory):
-    with Up(tmp_path_factory.mktemp("demo"), "--demo") as up:
+    with Up(tmp_path_factory.mktemp("demo"), "--demo", "--data", tmp_path_factory.mktemp("unused")) as up:
 
         def diagnosed():
             found = up.client.incidents(host="edge-17")
@@ -112,6 +112,18 @@ def test_every_page_fits_a_dark_phone(browser, demo):
             visit(page, route)
             assert page.evaluate("() => document.documentElement.scrollWidth") <= 375, route
             assert not page.locator(".problem:not(:empty)").all_inner_texts(), route
+
+
+def test_a_hung_job_is_not_called_a_straggler(page, demo):
+    (hung,) = until(lambda: demo.client.captures(host="train-03", state="done"))
+    visit(page, f"/captures/{hung.id}")
+    expect(page.locator(".about .badge")).to_have_text("Hang")
+    expect(page.locator("main :is(.badge, h3)", has_text="Straggler")).to_have_count(0)
+    assert hung.problem == "straggler"
+
+
+def test_the_demo_says_that_it_ignores_a_data_folder(demo):
+    assert "does not use --data" in demo.output
 
 
 def test_the_sign_in_page_says_that_it_is_a_demo(browser, demo):

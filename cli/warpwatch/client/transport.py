@@ -134,6 +134,8 @@ class Transport:
 
 def segment(name: str) -> str:
     """Dots are escaped too, or httpx would take the name ".." for a step up the path."""
+    if not name:
+        raise InputError("The id or name is empty.")
     return quote(name, safe="", errors="replace").replace(".", "%2E")
 
 

@@ -32,6 +32,8 @@ def command(demo: bool, demo_without_gpu: bool, config: Path | None, **flags: An
         )
         click.echo(f"This machine has no NVIDIA GPU, {instead}", err=True)
     if demo:
+        if flags["data"]:
+            click.echo(f"The demo keeps nothing, so it does not use --data {flags['data']}.", err=True)
         if chosen.receivers or chosen.clickhouse:  # made-up hosts must reach no real store or pager
             click.echo("The demo uses neither your receivers nor your ClickHouse server.", err=True)
         with tempfile.TemporaryDirectory(prefix="warpwatch-demo-") as folder:

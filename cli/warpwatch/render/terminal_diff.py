@@ -1,9 +1,13 @@
 """Prints a comparison, the verdict first."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from rich.console import Console
 
 from warpwatch.render.table import Column, Table, column
 from warpwatch.render.terminal import ROWS, open_console, print_table, print_warnings, prose
+from warpwatch_analysis.profiles.diff.causes import in_words
 from warpwatch_analysis.profiles.diff.model import Change, Diff
 from warpwatch_analysis.profiles.kernel_names import kernel_label
 from warpwatch_runtime.duration import duration
@@ -13,7 +17,7 @@ _AS_IF_NEW = 1000  # times the earlier time; a percentage that large says nothin
 
 def print_diff(diff: Diff, *, rows: int | None = ROWS, console: Console | None = None) -> None:
     console = console or open_console()
-    opening = "Regression" if diff.regression else "No regression"
+    opening = "Regression" if diff.regression else "Inconclusive" if diff.inconclusive else "No regression"
     colour = "red" if diff.regression else "yellow" if diff.warnings else "green"
     console.print(prose(f"{opening}. {diff.headline.rstrip('.')}.", f"bold {colour}"))
     print_warnings(console, diff.warnings)
@@ -27,10 +31,12 @@ def print_diff(diff: Diff, *, rows: int | None = ROWS, console: Console | None =
         ("Function", diff.functions),
     )
     gpu = [column("GPU", "device")] if len({total.device for total in diff.totals}) > 1 else []
+    plain = kernel_label if diff.kind == "kernels" else str
+    names: dict[str, Callable[[str], str]] = {"Cause": in_words, "Step": in_words}
     for noun, changes in parts:
         columns = [
             *gpu,
-            column(noun, "name", kernel_label if diff.kind == "kernels" else str),
+            replace(column(noun, "name", names.get(noun, plain)), numeric=False),
             _measured(column("Before", "before_ms", duration), "before"),
             _measured(column("After", "after_ms", duration), "after"),
             _measured(

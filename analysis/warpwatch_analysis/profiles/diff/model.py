@@ -30,3 +30,4 @@ class Diff:
     warnings: tuple[str, ...] = ()
     functions: tuple[Change, ...] = ()  # CPU time in the user's own functions, where both traces have stacks
     account: tuple[Change, ...] = ()  # computing, communicating, copying and idle, which add up to the total
+    inconclusive: bool = False  # no regression was found, but the traces could not have shown one

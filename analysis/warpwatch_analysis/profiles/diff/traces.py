@@ -15,6 +15,7 @@ import numpy as np
 from warpwatch_analysis.phrases import clipped
 from warpwatch_analysis.profiles.diagnoses import Examination
 from warpwatch_analysis.profiles.diff import estimate
+from warpwatch_analysis.profiles.diff.causes import as_opening
 from warpwatch_analysis.profiles.diff.estimate import GPU_ALLOWANCE, HOST_ALLOWANCE, Estimate
 from warpwatch_analysis.profiles.diff.model import Change, Diff
 from warpwatch_analysis.profiles.diff.units import (
@@ -145,7 +146,18 @@ def _compare_gpu(before: ComparedGpu, after: ComparedGpu, threshold: float) -> D
             _warnings(before, after, unit, total, min(len(old_segments.units), len(new_segments.units)))
         ),
     )
+    if unit == GPU_WORK and not total.significant and (why := _why_inconclusive(before, after)):
+        return replace(diff, headline=f"Cannot tell whether the work got slower: {why}", inconclusive=True)
     return replace(diff, headline=_headline(diff))
+
+
+def _why_inconclusive(before: ComparedGpu, after: ComparedGpu) -> str | None:
+    """Equal idle time says nothing if a trace does not show that its GPU did useful work."""
+    first, second = (side.examination.report.outcome == "inconclusive" for side in (before, after))
+    if not (first or second):
+        return None
+    which = "both traces are" if first and second else f"the {'first' if first else 'second'} trace is"
+    return f"{which} inconclusive, and the two share no loop, range or kernel to time"
 
 
 def _if_recorded(stage: Change, old: _Times, new: _Times, total: Change) -> Change:
@@ -236,13 +248,13 @@ def _headline(diff: Diff) -> str:
         return f"{WHOLE_WORK} {estimate.against(total, unit)}"
     if part not in diff.causes:
         return _takes(_OPERATIONS.get(part.name) or f"`{clipped(part.name, LABEL_CHARS)}`", part, unit)
-    cause, _, subject = part.name.partition(": ")
+    subject = part.name.partition(": ")[2]
     if stage := next((stage for stage in diff.stages if stage.name == subject and stage.significant), None):
         return _takes(f"`{clipped(subject, 70)}`", stage, unit)
-    reason = cause.replace("_", " ") + (f", `{clipped(subject, 70)}`" if subject else "")
+    cause = as_opening(part.name)
     if not part.after_ms:
-        return f"The GPU no longer idles for {duration(part.before_ms)} {unit} ({reason})"
-    return f"The GPU idles {estimate.against(part, unit)} ({reason})"
+        return f"{cause} no longer leaves the GPU idle, as it did for {duration(part.before_ms)} {unit}"
+    return f"{cause} leaves the GPU idle for {estimate.against(part, unit)}"
 
 
 def _takes(subject: str, part: Change, unit: str) -> str:

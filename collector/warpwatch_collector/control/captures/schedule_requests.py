@@ -74,3 +74,8 @@ def next_run(schedule: ScheduleSettings | Schedule, last: datetime, now: datetim
         raise InputError(
             f'The cron expression {cron!r} is wrong: {reason}. Write it like "0 3 * * *".'
         ) from error
+
+
+def period_s(schedule: Schedule, run: datetime) -> float:
+    """The time from the run at `run` to the one after it."""
+    return (next_run(schedule, run, run) - run).total_seconds()

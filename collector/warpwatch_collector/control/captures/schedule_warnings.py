@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from warpwatch_collector.control.captures.offers import Offers
+from warpwatch_collector.control.captures.schedule_requests import period_s
 from warpwatch_collector.control.captures.targeting import Targeting
 from warpwatch_collector.fleet import Fleet
 from warpwatch_proto.api.captures import Offer, Schedule
@@ -15,6 +16,9 @@ class ScheduleWarnings:
 
     def of(self, schedule: Schedule) -> list[str]:
         """The reason why a run would capture nothing comes first, if there is one."""
+        return [*self._of_hosts(schedule), *_long_jitter(schedule)]
+
+    def _of_hosts(self, schedule: Schedule) -> list[str]:
         hosts = self._targeting.labelled(schedule)
         if schedule.selector and not hosts:
             return self._unknown_labels(schedule)
@@ -46,6 +50,14 @@ class ScheduleWarnings:
             else:
                 return None
         return f"No host can be captured now. {reasons[0]}"
+
+
+def _long_jitter(schedule: Schedule) -> Iterator[str]:
+    if schedule.jitter_s and schedule.jitter_s > (between_s := period_s(schedule, schedule.next_run)):
+        yield (
+            f"The jitter ({schedule.jitter_s:,g} s) is longer than the time between runs ({between_s:,g} s), "
+            "and a workload misses every run while its capture waits. Shorten the jitter."
+        )
 
 
 def _nothing_offered(schedule: Schedule, offers: Sequence[Offer]) -> str:

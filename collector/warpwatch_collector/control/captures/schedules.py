@@ -15,6 +15,7 @@ from warpwatch_collector.control.captures.schedule_requests import (
     ScheduleRequest,
     ScheduleSettings,
     next_run,
+    period_s,
     zone_of,
 )
 from warpwatch_collector.control.captures.schedule_warnings import ScheduleWarnings
@@ -91,7 +92,8 @@ class Schedules:
             detail = {"name": name, **changes.model_dump(exclude_unset=True)}
             self._audit.note(by, "schedule_edit", json.dumps(detail, ensure_ascii=False), schedule.host)
             self._records.put(name, schedule)
-            self._revise_waiting(schedule, by)
+            retime = (_timing(schedule), schedule.jitter_s) != (_timing(before), before.jitter_s)
+            self._revise_waiting(schedule, by, retime)
         return schedule
 
     def remove(self, name: str, by: str) -> Schedule:
@@ -152,18 +154,14 @@ class Schedules:
 
     def _run(self, schedule: Schedule, now: datetime) -> None:
         following = next_run(schedule, schedule.next_run, now)
-        period_s = schedule.every_s or (next_run(schedule, following, following) - following).total_seconds()
-        jitter_s = schedule.jitter_s
-        jitter_s = min(period_s * _USUAL_JITTER, _LONGEST_USUAL_JITTER_S) if jitter_s is None else jitter_s
-        timeout = timedelta(seconds=min(max(period_s, _QUEUE_S[0]), _QUEUE_S[1]))
+        between_s = period_s(schedule, following)
         # The group's id derives from the run's time, so a crash before the run is recorded does not repeat
         # it.
         group = _derived_id(f"{schedule.name} {schedule.created} {schedule.next_run}")
         if not (captures := self._store.group(group)):
             for i, capture in enumerate(self._drafts(schedule, group)):
-                start = now + timedelta(seconds=random.uniform(0, jitter_s))
                 created = now + timedelta(milliseconds=i)
-                captures.append(capture.but(created=created, not_before=start, expires=start + timeout))
+                captures.append(_timed(capture.but(created=created), schedule.jitter_s, between_s, now))
             self._queue(schedule, captures)
         ran = replace(
             schedule,
@@ -215,13 +213,15 @@ class Schedules:
             why = f"{by} stopped the capture's schedule."
             self._store.put([each.ended("cancelled", "cancelled", why) for each in self._waiting(name)])
 
-    def _revise_waiting(self, schedule: Schedule, by: str) -> None:
-        hosts = set(self._where.labelled(schedule))
+    def _revise_waiting(self, schedule: Schedule, by: str, retime: bool) -> None:
+        hosts, between_s = set(self._where.labelled(schedule)), period_s(schedule, schedule.next_run)
 
         def revised(capture: StoredCapture) -> StoredCapture:
             same_work = capture.job == schedule.job and schedule.workload in (None, capture.workload)
             if capture.host not in hosts or not same_work:
                 return capture.ended("cancelled", "cancelled", f"{by} changed the capture's schedule.")
+            if retime and capture.not_before and capture.not_before > now():
+                capture = _timed(capture, schedule.jitter_s, between_s, now())
             how = {name: getattr(schedule, name) for name in ("tool", "preset", "seconds")}
             return capture.but(**how, requested_by=_who(schedule))
 
@@ -250,6 +250,16 @@ def _check_timing(schedule: ScheduleSettings | Schedule) -> None:
 
 def _timing(schedule: Schedule) -> object:
     return schedule.every_s or (schedule.cron, schedule.timezone)
+
+
+def _timed(capture: StoredCapture, jitter_s: float | None, between_s: float, now: datetime) -> StoredCapture:
+    """Give it a random start in what is left of its jitter, and a time to wait from then."""
+    if jitter_s is None:
+        jitter_s = min(between_s * _USUAL_JITTER, _LONGEST_USUAL_JITTER_S)
+    left_s = jitter_s - max((now - capture.created).total_seconds(), 0)
+    start = now + timedelta(seconds=random.uniform(0, max(left_s, 0)))
+    timeout = timedelta(seconds=min(max(between_s, _QUEUE_S[0]), _QUEUE_S[1]))
+    return capture.but(not_before=start, expires=start + timeout)
 
 
 def _draft(schedule: Schedule, host: str, group: str, workload: str | None) -> StoredCapture:

@@ -99,8 +99,9 @@ class CaptureStore:
             FROM {CAPTURES.name} FINAL
             WHERE time >= {literal(since)} AND origin = 'schedule' AND schedule = {literal(schedule)}
             GROUP BY state ORDER BY captures DESC, state""").to_pylist()
-        failures = (row["message"] for row in rows if row["state"] in ("failed", "refused", "expired"))
-        return {row["state"]: row["captures"] for row in rows}, next(failures, None)
+        failures = [row["message"] for row in rows if row["state"] in ("failed", "refused", "expired")]
+        failures += [row["message"] for row in rows if row["state"] == "cancelled"]
+        return {row["state"]: row["captures"] for row in rows}, next(iter(failures), None)
 
     def windows(self, start: datetime, end: datetime, host: str | None) -> list[CapturedWindow]:
         hosts = f"host = {literal(host)}" if host else "notEmpty(host)"

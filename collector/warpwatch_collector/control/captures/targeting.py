@@ -29,7 +29,7 @@ def check(subject: Subject) -> None:
     if subject.workload and subject.job:
         raise InputError("Name a workload or a job, not both.")
     if subject.host and subject.selector:
-        raise InputError("Name a host or give a selector, not both.")
+        raise InputError("Name a host or give labels, not both.")
 
 
 def _check_all_ranks(request: CaptureRequest) -> None:

@@ -13,7 +13,7 @@ import trace from "./trace.js";
 
 /**
  * @typedef {import("./account-bar.js").Gpu} Gpu
- * @typedef {{cause: string, severity: string}} Finding
+ * @typedef {{cause: string, severity: string, evidence: {hangs?: boolean, ranks: number[]}}} Finding
  * @typedef {import("../timeline/rank-grid.js").GridRank & {gpus: Gpu[], findings: Finding[], outcome: string,
  *   verdict: string} & Record<string, unknown>} Rank
  * @typedef {Omit<import("../timeline/rank-grid.js").GridJob, "ranks"> & {ranks: Rank[], gpus: Gpu[],
@@ -31,8 +31,13 @@ const COLLECTIVES = [
 /** @param {Gpu} gpu */
 const partsOf = (gpu) => [...busyParts(gpu), allIdle(gpu)];
 
-/** @type {(number: number, rank: Rank) => unknown} */
-const rankCell = (rankNumber, { straggler }) => [rankNumber, straggler && [" ", badge("Straggler", "bad")]];
+/** @type {(hung: number[]) => (number: number, rank: Rank) => unknown} */
+const rankCell =
+  (hung) =>
+  (rankNumber, { straggler }) => [
+    rankNumber,
+    straggler && [" ", badge(hung.includes(rankNumber) ? "Hang" : "Straggler", "bad")],
+  ];
 
 /** @type {(busy: number, rank: Rank) => unknown} */
 const accountCell = (busy, { gpus: [gpu] }) =>
@@ -56,12 +61,13 @@ function accountLegend(gpus) {
 }
 
 /** @param {Job} job */
-function ranksCard({ ranks, gpus, world_size: worldSize, missing_ranks: missing }) {
+function ranksCard({ ranks, gpus, world_size: worldSize, missing_ranks: missing, findings: found }) {
+  const hung = found.flatMap(({ evidence }) => (evidence.hangs ? evidence.ranks : []));
   /** @param {{value: string}} column */
   const ifKnown = (column) => (ranks.some((rank) => rank[column.value] != null) ? [column] : []);
   const busy = (/** @type {Rank} */ rank) => rank.gpus[0]?.busy_fraction;
   const columns = [
-    text("Rank", "rank", rankCell),
+    text("Rank", "rank", rankCell(hung)),
     ...ifKnown(text("Host", "host")),
     ...ifKnown(prose("Mostly in", "place")),
     ...(gpus.length ? [text("GPU busy", busy, accountCell)] : []),

@@ -11,13 +11,14 @@ import { h } from "../core/dom.js";
  * @typedef {{get: Function, live: Function}} Page
  */
 
-const REFRESH_S = 3; // the other captures may still be under way
+const REFRESH_S = 3; // the other captures may still be under way, or be deleted
 
 /**
  * @param {Capture} capture
- * @param {Capture} peer
+ * @param {Capture | null} peer
  */
 function comparison(capture, peer) {
+  if (!peer) return h("p", "The capture of its peer was deleted.");
   const peersPage = link(["captures", peer.id], `The capture of its peer ${peer.host}`);
   if (isOpen(peer))
     return h("p", peersPage, ` is still ${peer.state}. They can be compared when it is done.`);
@@ -40,9 +41,13 @@ function comparison(capture, peer) {
  */
 export const peerLink = (page, capture) =>
   page.live(
-    () => page.get(path`/captures/${capture.baseline}`),
-    (/** @type {Capture} */ peer) => comparison(capture, peer),
-    (/** @type {Capture} */ peer) => (isOpen(peer) ? REFRESH_S : 0),
+    () =>
+      page.get(path`/captures/${capture.baseline}`).catch((/** @type {{status?: number}} */ error) => {
+        if (error.status !== 404) throw error;
+        return null;
+      }),
+    (/** @type {Capture | null} */ peer) => comparison(capture, peer),
+    (/** @type {Capture | null} */ peer) => (peer ? REFRESH_S : 0),
   );
 
 /**

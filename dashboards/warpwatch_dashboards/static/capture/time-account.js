@@ -8,7 +8,7 @@ import { accountBar, allIdle, busyParts } from "./account-bar.js";
 
 const LEAST_SHARE = 0.005;
 
-export const causeOf = ({ cause, subject }) => (subject ? `${nameOf(cause)}: ${subject}` : nameOf(cause));
+export const causeOf = ({ cause, subject, evidence }) => [nameOf(evidence?.hangs ? "hang" : cause), subject].filter(Boolean).join(": ");
 
 export const hasOperations = (gpu) => gpu.kernels + gpu.copies + gpu.memsets + gpu.graph_launches > 0;
 

@@ -4,7 +4,7 @@ import { call, post } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import { go, to } from "../core/route.js";
 import { formDialog, notice } from "./dialog.js";
-import { action, field, note, select, sentence } from "./widgets.js";
+import { action, field, note, select, sentence, toast } from "./widgets.js";
 
 const USUAL_SECONDS = 3, MAX_CHOICES = 500;
 
@@ -50,14 +50,15 @@ async function ask({ host, workload, gpu }) {
   const rest = h(".stack", options(choices[0], ready));
   const names = choices.map(({ offer, target }, at) => [at, `${target.job ? `The job ${target.job}` : target.workload}${target.slurm_job ? ` (job ${target.slurm_job})` : ""} on ${offer.host}`]);
   const which = select({ name: "choice", onchange: () => fill(rest, options(choices[which.value], ready)) }, names);
-  formDialog("Capture", [field("Program", which), rest], "Start", async ({ choice, seconds, preset: chosen, peer, allRanks }) => {
+  formDialog("Capture", [field("Program", which), rest], "Start", async ({ choice, seconds, preset: chosen, peer, allRanks }, dialog) => {
     const { offer, target } = choices[choice], [tool, preset] = chosen?.split(":") ?? [];
     const [capture] = await post("/captures", {
       host: offer.host, ...(target.job ? { job: target.job } : { workload: target.workload, slurm_job: target.slurm_job, gpu: target.gpu_uuids.length ? gpu : null }),
       seconds: seconds && Number(seconds), tool, preset, compare_with: peer,
       ...(allRanks && { all_ranks: true, host: null, gpu: null }),
     });
-    go(to(["captures", capture.id]));
+    if (dialog.open) go(to(["captures", capture.id]));
+    else toast("The capture has been asked for. It is listed under Captures.");
   });
 }
 

@@ -24,12 +24,12 @@ export function captureState(capture) {
 
 export function captureList(captures, { limit = 8, help = "Press Capture to record a running program." } = {}) {
   if (!captures.length) return empty("No captures", help);
-  return table("captures", [
+  return h(".stacked", table("captures", [
     text("Taken", "created", (_, each) => h("a", { href: to(["captures", each.id]) }, taken(each))),
     text("Result", (each) => (each.state === "done" ? resultOf(each) : nameOf(each.state)), (_, each) => h("a", { href: to(["captures", each.id]) }, captureState(each))),
     text("Host", "host", (host, each) => (isWholeJob(each) ? "All ranks" : hostLink(host))),
     text("Workload", (each) => each.workload ?? each.job ?? each.file_name, (name, { workload }) => (workload ? workloadLink(workload) : name ?? UNKNOWN)),
     prose("Verdict", (each) => each.verdict ?? each.message, sentence),
     numeric("GPU busy", "busy_fraction", share), text("Tool", "tool", (tool) => toolName(tool) ?? UNKNOWN), text("Asked by", "origin", nameOf),
-  ], captures, { limit });
+  ], captures, { limit }));
 }

@@ -2,6 +2,7 @@
 
 import { fill, h } from "../core/dom.js";
 import { placeOf } from "../core/focus.js";
+import { toast } from "./widgets.js";
 
 let restoreFocus;
 
@@ -26,7 +27,8 @@ export function notice(title, ...content) {
   const node = dialog(title, h(".stack", content, h(".actions", h("button", { onclick: () => node.close() }, "Close"))));
 }
 
-/** `submit` gets the fields by name, an empty one as null. The dialog stays, with the error, if it throws. */
+/** `submit` gets the fields by name, an empty one as null, and the dialog, which the person may close meanwhile.
+ * The dialog stays, with the error, if it throws. */
 export function formDialog(title, fields, verb, submit) {
   const problem = h(".problem", { role: "alert" }), button = h("button.primary", verb);
   const onsubmit = async (event) => {
@@ -34,12 +36,15 @@ export function formDialog(title, fields, verb, submit) {
     if (button.ariaBusy) return;
     const values = Object.fromEntries([...new FormData(event.target)].map(([name, value]) => [name, value || null]));
     button.ariaBusy = "true"; // A disabled button would lose the focus.
+    cancel.disabled = true; // What has been sent cannot be taken back.
     try {
-      await submit(values);
+      await submit(values, node);
       node.close();
     } catch (error) {
-      fill(problem, error.message);
+      if (node.open) fill(problem, error.message);
+      else toast(error.message);
     }
+    cancel.disabled = false;
     button.ariaBusy = null;
   };
   const cancel = h("button", { type: "button", onclick: () => node.close() }, "Cancel");

@@ -1,10 +1,11 @@
 // A profiler's file, dropped on any page or picked, becomes a capture.
 
-import { PAGE_HEADERS, UNREACHABLE, apiUrl, call } from "../core/api.js";
+import { PAGE_HEADERS, UNREACHABLE, apiUrl, call, path } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import { bytes, count } from "../core/format.js";
 import { go, to } from "../core/route.js";
 import { may, needs } from "../core/session.js";
+import { isOpen } from "./capture-list.js";
 import { dialog } from "./dialog.js";
 import { action, link, sentence, toast } from "./widgets.js";
 
@@ -28,27 +29,41 @@ async function upload(file, limit, bar, signal) {
   return request.response;
 }
 
+const problem = (message) => h(".problem", { role: "alert" }, h("span", sentence(message)));
+
+/** One at a time, because a browser has few connections to the collector. */
+async function showFailedAnalyses(rowsByCapture, signal) {
+  for (let [capture, row] of rowsByCapture) {
+    while (isOpen(capture)) capture = await call("GET", path`/captures/${capture.id}`, { params: { after: capture.revision, wait_s: 20 }, signal });
+    if (capture.state !== "done") fill(row, row.firstChild, " could not be analysed.", problem(capture.message));
+  }
+}
+
 async function uploadAll(files) {
   if (!may("operator")) throw new Error(needs("operator"));
   if (files.length > MAX_FILES) throw new Error(`Give at most ${MAX_FILES} files at a time.`);
   const { max_bytes: limit } = await call("GET", "/capture-files/limit");
-  const closing = new AbortController(), close = action("Cancel", () => node.close()), captures = [];
+  const closing = new AbortController(), close = action("Cancel", () => node.close()), uploaded = new Map();
   const rows = files.map((file) => h("div", file.name, h("progress", { max: file.size || 1, value: 0 })));
   const node = dialog(`Uploading ${files.length > 1 ? count(files.length, "file") : files[0].name}`, h(".stack", rows, h(".actions", close)));
   node.addEventListener("close", () => closing.abort());
   for (const [at, file] of files.entries()) {
     try {
-      captures.push(await upload(file, limit, rows[at].lastChild, closing.signal));
-      fill(rows[at], link(["captures", captures.at(-1).id], file.name), " is uploaded.");
+      const capture = await upload(file, limit, rows[at].lastChild, closing.signal);
+      uploaded.set(capture, rows[at]);
+      fill(rows[at], link(["captures", capture.id], file.name), " is uploaded.");
     } catch (error) {
-      fill(rows[at], file.name, h(".problem", { role: "alert" }, h("span", sentence(error.message))));
+      fill(rows[at], file.name, problem(error.message));
     }
     if (!node.open) return;
   }
-  if (captures.length < files.length) return void (close.textContent = "Close");
+  if (uploaded.size < files.length) {
+    close.textContent = "Close";
+    return showFailedAnalyses(uploaded, closing.signal).catch((error) => node.open && toast(error.message));
+  }
   node.close();
   if (files.length > 1) toast(`${count(files.length, "file")} are uploaded, each as a capture of its own.`);
-  go(to(files.length > 1 ? ["captures"] : ["captures", captures[0].id]));
+  go(to(files.length > 1 ? ["captures"] : ["captures", [...uploaded.keys()][0].id]));
 }
 
 function take(files) {

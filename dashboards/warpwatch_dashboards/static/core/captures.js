@@ -14,6 +14,8 @@ const SAME_MOMENT_S = 2; // Hosts that are asked together start within this time
 export const TRACE_KINDS = ["trace", "job"];
 // An ncu or trtexec result has no outcome and no busy fraction, so only its verdict tells this.
 const NO_WORK_VERDICT = /^No GPU work|timed no inference/;
+// The cause of a hang is "straggler" too, and a capture has no evidence to tell them apart by.
+const HANG_VERDICT = /^[^`]* makes? the job hang /;
 
 /** @param {{kind: string | null}} captureOrReport */
 export const isTrace = ({ kind }) => TRACE_KINDS.includes(kind ?? "");
@@ -44,7 +46,10 @@ function outcomeOf(capture) {
 export const isHealthy = (capture) => outcomeOf(capture) === "healthy";
 
 /** @param {Capture} capture which is done */
-export const resultOf = (capture) => nameOf(capture.problem ?? outcomeOf(capture));
+export function resultOf(capture) {
+  const hangs = capture.problem === "straggler" && HANG_VERDICT.test(capture.verdict ?? "");
+  return nameOf(hangs ? "hang" : (capture.problem ?? outcomeOf(capture)));
+}
 
 /**
  * Unlike the collector, a person may also compare two ncu or two trtexec results.

@@ -7,6 +7,7 @@ import { h, refill, sentence } from "./dom.js";
 import { timeRange } from "./route.js";
 
 const REFRESH_S = 10;
+const FINAL_STATUSES = [400, 404]; // Asking again would get the same answer.
 
 export class Page {
   #leaving = new AbortController();
@@ -61,7 +62,7 @@ export class Page {
         failures = isOutage(error) ? failures + 1 : 0;
         if (!shown) content.replaceChildren();
         refill(problem, h("span", sentence(error.message), shown && " What follows may be out of date."),
-          h("button", { onclick: () => refresh(true) }, "Try again"));
+          !FINAL_STATUSES.includes(error.status) && h("button", { onclick: () => refresh(true) }, "Try again"));
       }
       // A slow answer is asked for less often, so that open tabs cannot swamp the collector.
       const restMs = 5 * (performance.now() - began);

@@ -55,12 +55,12 @@ async function cancel(page, id) {
   await page.refresh();
 }
 
-function remove(capture) {
+function remove(page, capture) {
   const what = isWholeJob(capture) ? "The job's diagnosis and its hosts' captures are deleted" : "Its files and its diagnosis are deleted";
   formDialog("Delete this capture?", [h("p", describe(capture)), h("p", `${what} for everyone. This cannot be undone.`)], "Delete", async () => {
     await call("DELETE", path`/captures/${capture.id}`);
     toast("The capture is deleted.");
-    location.replace(to(["captures"]));
+    if (!page.signal.aborted) location.replace(to(["captures"]));
   });
 }
 
@@ -73,7 +73,7 @@ function buttons(page, capture) {
     download("Download JSON", path`/captures/${id}/report`, `capture-${id}.json`),
     capture.raw_report && action("Download the raw report", () => fetchRawReport(page, id), OPERATOR),
   ];
-  return [results, action("Delete", () => remove(capture), OPERATOR)];
+  return [results, action("Delete", () => remove(page, capture), OPERATOR)];
 }
 
 function title(page, capture) {

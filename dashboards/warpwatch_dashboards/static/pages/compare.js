@@ -23,12 +23,12 @@ function changes(title, rows, { unit, kind, totals }, capture) {
   const verdict = ({ significant, change_ms: change, not_recorded: missing }) => (missing ? "Not recorded" : significant ? (change > 0 ? "Slower" : "Faster") : "No clear change");
   const measured = (side) => (row) => (row.not_recorded === side ? null : row[`${side}_ms`]);
   const device = new Set(totals.map((total) => total.device)).size > 1 ? [numeric("GPU", "device")] : [];
-  return rows.length > 0 && card([title, unit.startsWith("per ") ? `P${unit.slice(1)}` : `For ${unit}`], table(title.toLowerCase(), [
+  return rows.length > 0 && card([title, unit.startsWith("per ") ? `P${unit.slice(1)}` : `For ${unit}`], h(".stacked", table(title.toLowerCase(), [
     ...device, (title !== "Kernels" ? prose : kind === "kernels" ? code : label)("Name", "name", title === "In all" ? sentence : undefined), numeric("Baseline", measured("before"), milliseconds), numeric("This one", measured("after"), milliseconds),
     text("", () => null, bars),
     numeric("Change", (row) => (row.not_recorded ? null : row.change_ms), (ms, row) => row.not_recorded ? UNKNOWN : [`${ms > 0 ? "+" : ""}${milliseconds(ms)}`, h("small", ` ± ${milliseconds(row.margin_ms)}`)]),
     text("Verdict", verdict, (word) => badge(word, { Slower: "bad", Faster: isHealthy(capture) ? "good" : "busy" }[word])),
-  ], rows, { limit: 8 }));
+  ], rows, { limit: 8 })));
 }
 
 function side(role, capture, report) {
@@ -50,8 +50,9 @@ export default function compare(page, id) {
   const load = async () => {
     const captures = await both("");
     if (captures.some(({ state }) => state !== "done")) return [captures];
+    const results = await Promise.all([both("/report"), page.get(path`/captures/${id}/diff`, { baseline })]);
     swap.hidden = !canBeBaseline(captures[1]);
-    return Promise.all([captures, both("/report"), page.get(path`/captures/${id}/diff`, { baseline })]);
+    return [captures, ...results];
   };
   const roles = ["Baseline", "This one"], canFinish = (captures) => captures.every((each) => isOpen(each) || each.state === "done");
   const waiting = (captures) => [
@@ -61,7 +62,7 @@ export default function compare(page, id) {
   return [
     heading("Comparison", null, swap),
     page.live(load, ([captures, reports, diff]) => !diff ? waiting(captures) : [
-      h(`section.card.verdict.${diff.regression ? "bad" : isHealthy(captures[1]) ? "good" : "warn"}`, h("p.lead", sentence(diff.headline)),
+      h(`section.card.verdict.${diff.regression ? "bad" : isHealthy(captures[1]) && !diff.inconclusive ? "good" : "warn"}`, h("p.lead", sentence(diff.headline)),
         [timeApart(...captures), ...diff.warnings].map((warning) => warning && note(sentence(warning)))),
       h(".columns", roles.map((role, at) => side(role, captures[at], reports[at]))),
       isTrace(diff) && h(".columns", roles.map((role, at) => card(`${role}: timeline`, timelineOf(page, captures[at].id, ["baseline_ns", "ns"][at]).node))),

@@ -40,12 +40,13 @@ function ours(page, schedules) {
   ];
   return [
     schedules.map(({ name, paused, warnings }) => !paused && warnings.length > 0 && h("p", badge(name, "warn"), " ", sentence(warnings.join(" ")))),
-    table("schedules", [
-      text("Name", "name", (schedule) => link(["captures"], schedule, { schedule })), text("Workload", (each) => each.workload ?? each.job ?? "Any"),
+    h(".wrapped", table("schedules", [
+      text("Name", "name", (schedule) => link(["captures"], schedule, { schedule })),
+      prose("Last run", (each) => outcomes(each).map(([words]) => words).join(", "), lastRun), text("Workload", (each) => each.workload ?? each.job ?? "Any"),
       text("Hosts", hostsOf), numeric("Seconds", "seconds", orDefault), text("Tool", toolOf, orDefault), text("When", rhythm),
       text("Next run", "next_run", (time, { paused }) => (paused ? badge("Paused") : when(time))),
-      prose("Last run", (each) => outcomes(each).map(([words]) => words).join(", "), lastRun), text("Set by", (each) => each.edited_by ?? each.created_by, (by) => h("span", { title: by }, by.replace(/ \(token \w+\)$/, ""))), controls(buttons),
-    ], schedules),
+      text("Set by", (each) => each.edited_by ?? each.created_by, (by) => h("span", { title: by }, by.replace(/ \(token \w+\)$/, ""))), controls(buttons),
+    ], schedules)),
   ];
 }
 

@@ -15,6 +15,7 @@ const CATEGORIES = {
 export const CAUSES = {
   cpu_stage: RED, input_wait: ORANGE, lock_contention: PURPLE, launch_bound: YELLOW,
   sync_stall: SKY, pageable_copy: GREEN, alloc_in_loop: BLUE, gil_contention: "#b69cf5", copy_bound: "#84d6dd",
+  gpu_dependency: "#b08355", startup: "#9cc45f", profiler_distortion: "#f2a9a0", dropped: "#d8d0b8", unexplained: GREY,
 };
 
 export const CAUSE_NAMES = {
