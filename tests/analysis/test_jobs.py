@@ -253,7 +253,7 @@ def test_a_diff_says_first_that_the_job_got_faster(tmp_path):
     found = warpwatch.diff(job(tmp_path / "before", host_us=slow(3)), job(tmp_path / "after"))
     assert not found.regression
     assert re.match(
-        r"The job takes 42\.\d ms a step, against 202\. On rank 3, the GPU no longer", found.headline
+        r"The job takes 42\.\d ms a step, against 202\. On rank 3, a CPU stage .* no longer", found.headline
     )
 
 
