@@ -26,7 +26,7 @@ def http(collector):
     [
         ("captures", {"seconds": 5000}, "The number of seconds must be at most 3,600."),
         ("captures", {"gpu": [0]}, "The value of gpu must be a whole number."),
-        ("captures", {"selector": {"site": ""}}, "Each entry of selector must not be empty."),
+        ("captures", {"selector": {"site": ""}}, "Each label (selector) must not be empty."),
         ("captures", {"tool": "perf"}, "The value of tool must be 'watch', 'probe', 'nsys' or 'ncu'."),
         ("captures", {"secs": 1}, "This request takes no 'secs'. Check its spelling."),
         ("captures", [], "The request's body must be a JSON object."),

@@ -16,6 +16,7 @@ _SUBJECTS = {
     "name": "The name",
     "every_s": "The interval (every_s)",
     "jitter_s": "The jitter (jitter_s)",
+    "selector": "The labels (selector)",
     "queue_s": "The time in the queue (queue_s)",
     "ttl_s": "The lifetime (ttl_s)",
     "max_hosts": "The number of hosts (max_hosts)",
@@ -67,7 +68,8 @@ def _sentence(mistake: Mistake, body: object) -> str:
     if kind == "extra_forbidden":
         return f"This request takes no {name[:_NAME_CHARS]!r}. Check its spelling."
     is_entry = len(place) > 2 and isinstance(body, dict) and mistake["input"] is not body.get(name)
-    subject = f"Each entry of {name}" if is_entry else _SUBJECTS.get(name, f"The value of {name}")
+    entry = "Each label (selector)" if name == "selector" else f"Each entry of {name}"
+    subject = entry if is_entry else _SUBJECTS.get(name, f"The value of {name}")
     return f"{subject} {_rule(mistake, in_seconds=name.endswith('_s'))}."
 
 

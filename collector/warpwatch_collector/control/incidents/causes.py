@@ -184,6 +184,8 @@ class Causes:
             compared = replace(alone, capture=capture.id, baseline=baseline.id, compared_with=other)
             if diff["regression"]:
                 return replace(compared, cause=_as_clause(diff["headline"]), message=None)
+            if diff["inconclusive"]:
+                return replace(compared, message=f"{diff['headline']}.")
             return replace(
                 compared, message=f"The work is no slower than in the healthy trace. {diff['headline']}"
             )
