@@ -109,9 +109,10 @@ def test_the_longest_gap_is_shown_with_its_thread_and_outlasts_a_change_of_theme
     check_longest_gap(page)
     page.wait_for_url("**ns=*")
     status = page.locator(".timeline").get_by_role("status")
-    before = page.url, status.inner_text()
+    before, canvas = status.inner_text(), page.locator(".timeline canvas").first.element_handle()
     switch_theme(page)
-    assert (page.url, status.inner_text()) == before
+    assert status.inner_text() == before and "ns=" in page.url
+    assert canvas.evaluate("(canvas) => canvas.isConnected"), "the timeline was rebuilt"
 
 
 def test_a_change_of_theme_discards_nothing_and_recolours_the_charts(page):

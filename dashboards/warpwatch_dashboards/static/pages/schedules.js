@@ -45,7 +45,7 @@ function ours(page, schedules) {
       prose("Last run", (each) => outcomes(each).map(([words]) => words).join(", "), lastRun), text("Workload", (each) => each.workload ?? each.job ?? "Any"),
       text("Hosts", hostsOf), numeric("Seconds", "seconds", orDefault), text("Tool", toolOf, orDefault), text("When", rhythm),
       text("Next run", "next_run", (time, { paused }) => (paused ? badge("Paused") : when(time))),
-      text("Set by", (each) => each.edited_by ?? each.created_by, (by) => h("span", { title: by }, by.replace(/ \(token \w+\)$/, ""))), controls(buttons),
+      text("Set by", (each) => each.edited_by ?? each.created_by, (by) => h("span", { title: by }, by.replace(/ \((token|sso) \w+\)$/, ""))), controls(buttons),
     ], schedules)),
   ];
 }
