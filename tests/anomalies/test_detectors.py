@@ -11,6 +11,7 @@ from tests.support.fleet_trials import detect
 from warpwatch_analysis.telemetry.anomalies.replay import replay
 from warpwatch_analysis.telemetry.anomalies.rollups import RolledUp
 from warpwatch_analysis.telemetry.anomalies.thresholds import Thresholds
+from warpwatch_analysis.telemetry.evidence import FIELDS
 from warpwatch_analysis.telemetry.logs import TextColumn
 
 ONSET_S = MONDAY_S + 3 * HOUR_S + 20
@@ -160,6 +161,7 @@ def test_a_leak_under_a_saw_tooth_says_when_memory_runs_out():
     assert anomaly.kind == "memory_leak"
     assert full_s - anomaly.detected_s > 8 * HOUR_S
     assert anomaly.evidence["hours_left"] == pytest.approx((full_s - anomaly.detected_s) / HOUR_S, rel=0.3)
+    assert f"climbed {FIELDS['mib_per_hour'].write(anomaly.evidence['mib_per_hour'])}" in anomaly.summary
 
 
 def test_a_leak_that_takes_days_is_found():

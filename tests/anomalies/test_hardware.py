@@ -164,3 +164,27 @@ def test_a_server_that_loads_after_a_job_and_waits_has_not_hung():
     track.values["mem_used_mib"][track.between(ONSET_S + 900)] = 40_000
     track.values["util_pct"][track.between(ONSET_S + 900, ONSET_S + 960)] = 70
     assert detect([track]) == []
+
+
+def broken(tracks, *faults_of_each, apart_s=0):
+    for n, (track, fault) in enumerate(zip(tracks, faults_of_each, strict=True)):
+        change(track, *fault, start_s=ONSET_S + n * apart_s)
+    return tracks
+
+
+LOST, ECC, NARROW = ("gpu_lost", 0, 1), ("ecc_uncorrected", 0, 1318), ("pcie_width", 16, 4)
+
+
+@pytest.mark.parametrize("apart_s", [0, 90])
+def test_only_hosts_with_the_same_fault_share_an_anomaly(apart_s):
+    tracks = broken(
+        Simulator(1, 3).steady("serve", hosts=6), LOST, ECC, ECC, ECC, NARROW, ECC, apart_s=apart_s
+    )
+    found = [(each.evidence["metric"], len(each.members)) for each in detect(tracks) if not each.merged_into]
+    assert sorted(found) == [("ecc_uncorrected", 4), ("gpu_lost", 1), ("pcie_width", 1)]
+
+
+def test_the_unlike_faults_of_one_host_are_each_named():
+    (anomaly,) = detect(broken(Simulator(1, 3).steady("train", gpus=4), LOST, ECC, NARROW, ECC))
+    assert (anomaly.gpu, len(anomaly.members)) == (None, 4)
+    assert [anomaly.summary.count(words) for words in ("off the bus", "ECC", "PCIe")] == [1, 1, 1]

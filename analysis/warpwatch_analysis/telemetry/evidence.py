@@ -23,7 +23,7 @@ def _percent(pct: float) -> str:
     return f"{pct:.{1 if pct < 10 else 0}f}".removesuffix(".0") + "%"
 
 
-def _memory(mib: float) -> str:
+def memory_size(mib: float) -> str:
     return f"{figure(mib / 1024)} GiB" if mib >= 1024 else f"{figure(mib)} MiB"
 
 
@@ -56,7 +56,7 @@ MEASURES = {
     "util_pct": Wording("Utilisation", _percent),
     "sm_active_pct": Wording("SM activity", _percent),
     "tensor_active_pct": Wording("Tensor core activity", _percent),
-    "mem_used_mib": Wording("GPU memory in use", _memory),
+    "mem_used_mib": Wording("GPU memory in use", memory_size),
     "power_w": Wording("Power", _in("W")),
     "temp_c": Wording("Temperature", _in("°C")),
     "sm_clock_mhz": Wording("SM clock", _in("MHz")),
@@ -86,7 +86,7 @@ FIELDS = MEASURES | {
     "reason": Wording("Throttled by", str),
     "power_mode": Wording("Power mode", str),
     "usual_power_mode": Wording("Usual power mode", str),
-    "mib_per_hour": Wording("Growth", lambda mib: f"{_memory(mib)} an hour"),
+    "mib_per_hour": Wording("Growth", lambda mib: f"{memory_size(mib)} an hour"),
     "hours_left": Wording("Time left when measured", lambda hours: _length(3600 * hours)),
     "runs_out": Wording("Memory runs out", _time),
     "xids": Wording("All driver errors", lambda codes: "; ".join(map(_xid, codes))),

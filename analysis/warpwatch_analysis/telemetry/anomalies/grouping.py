@@ -1,9 +1,9 @@
 """Makes one anomaly of the symptoms that have one cause.
 
 Symptoms belong together when they are of one family, began at about the same time, and share a host, or
-else a workload (for what programs cause) or a site (for what machines cause). A symptom waits briefly if
-other hosts seem about to follow. One that comes later joins the open anomaly, and if a narrow anomaly
-proves to be part of a wide one, it is merged into that.
+else a workload (for what programs cause) or a site (for what machines cause). Across hosts, they must also
+be of one variant. A symptom waits briefly if other hosts seem about to follow. One that comes later joins
+the open anomaly, and if a narrow anomaly proves to be part of a wide one, it is merged into that.
 """
 
 from collections import Counter, defaultdict
@@ -50,14 +50,15 @@ class Grouping:
                 if history.fresh and (detector.kind, history.gpu) not in self._assigned:
                     self._place_job(detector, detector.examine_job(history))
             return
-        scopes: dict[str, list[Symptom]] = defaultdict(list)
+        scopes: dict[tuple[str, str], list[Symptom]] = defaultdict(list)
         for found in self._examine(detector, rows, early=False):
             if cause := cause_on_host(found, self._causes_on_host[found.gpu.host]):
                 self._attach(cause, [found], effect=True)
             else:
-                scopes[self._scope(found)].append(found)
+                scopes[self._scope(found), detector.variant(found)].append(found)
         self._confirmed = {self._moment.view.rows[s.gpu]: s for group in scopes.values() for s in group}
-        for scope, symptoms in sorted(scopes.items()):
+        for (scope, _), alike in sorted(scopes.items()):
+            symptoms = [found for found in alike if (family(found.kind), found.gpu) not in self._assigned]
             symptoms.sort(key=lambda found: (found.onset_s, found.gpu))
             for wave in self._waves(detector, self._join_wide(detector, scope, symptoms)):
                 self._place(detector, scope, wave)
@@ -170,10 +171,12 @@ class Grouping:
             # A rollout goes in stages, and whatever it brought comes to each new replica too.
             named = detector.of_workload and bool(scope)
             stages_s = DETECTORS[entry.anomaly.kind].rollout_s * named
+            variants = set(map(detector.variant, entry.causes()))
             joined, left = [], []
             for found in symptoms:
                 reach_s = max(self._reach_s(detector, found), stages_s)
-                if entry.anomaly.start_s - reach_s <= found.onset_s <= entry.latest_onset_s + reach_s:
+                in_time = entry.anomaly.start_s - reach_s <= found.onset_s <= entry.latest_onset_s + reach_s
+                if in_time and detector.variant(found) in variants:
                     entry.latest_onset_s = max(entry.latest_onset_s, found.onset_s)
                     joined.append(found)
                 else:
@@ -199,15 +202,17 @@ class Grouping:
         reach_s = self._reach_s(detector, wave[0])
         first_s, last_s = wave[0].onset_s - reach_s, wave[-1].onset_s + reach_s
         local = [entry for entry in self._entries(detector, scope) if entry.anomaly.host is not None]
-        narrow = [entry for entry in local if first_s <= entry.latest_onset_s <= last_s]
-        gpus = {found.gpu for found in wave}
-        coming = [
+        recent = [entry for entry in local if first_s <= entry.latest_onset_s <= last_s]
+        gpus, variant = {found.gpu for found in wave}, detector.variant(wave[0])
+        narrow = [entry for entry in recent if set(map(detector.variant, entry.causes())) == {variant}]
+        others = [
             found
             for found in self._early(detector, scope, wave[0])
             if found.gpu not in gpus
             and (family(found.kind), found.gpu) not in self._assigned
             and first_s <= found.onset_s <= last_s + (reach_s if detector.of_workload else 0)
         ]
+        coming = [found for found in others if detector.variant(found) == variant]
         sure = wave + [s for entry in narrow for s in entry.causes() if s.gpu in self._moment.view.rows]
         everyone = sure + coming
         if cause := cause_elsewhere(self._moment, everyone, self._state.open.values()):
@@ -230,7 +235,7 @@ class Grouping:
         if wide and wave:
             self._open(detector.kind, wave + coming, absorbing=narrow)
         else:
-            self._place_by_host(wave, coming, narrow)
+            self._place_by_host(wave, others, recent)
 
     def _early(self, detector: Detector, scope: str, like: Symptom) -> list[Symptom]:
         """The symptoms in this scope, with those that are not yet certain."""

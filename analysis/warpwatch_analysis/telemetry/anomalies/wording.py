@@ -149,6 +149,11 @@ def _describe(
         summary = f"{place} ({_count(len(gpus), 'GPU')}) {clause}"
     else:
         summary = f"{subject} {detector.headline}. {_name(worst.gpu)} {clause}"
+    named = {detector.variant(worst)}
+    for found in symptoms:
+        if (variant := detector.variant(found)) not in named:
+            named.add(variant)
+            summary += f" {_name(found.gpu)} {found.clause}"
     if end_s and (detector.describe or SO_FAR not in worst.clause) and not detector.needs_one_sample:
         summary += f" This lasted {duration(end_s - worst.onset_s, 's', rough=True)}."
     for name in detector.collects:

@@ -83,6 +83,7 @@ class Detector:
     rollout_s: float = HOUR_S  # a named workload's GPUs can join a wide anomaly for this long
     two_hosts_are_wide: bool = False  # otherwise, two hosts at once can be chance
     shows_spread: Callable[[Symptom], bool] = lambda _: True  # whether a symptom's host counts as affected
+    variant: Callable[[Symptom], str] = lambda _: ""  # only hosts with the same variant share an anomaly
     explained_on_gpu_by: tuple[Kind, ...] = ()
     explained_in_job_by: tuple[Kind, ...] = ()  # on another GPU of the same workload
     gradual: bool = False  # its effects can show before it is confirmed, and long after it began

@@ -244,6 +244,12 @@ def persists(history: History, found: Symptom) -> bool | None:
     return False if history.fresh else None
 
 
+def variant(found: Symptom) -> str:
+    metric: str = found.evidence["metric"]
+    code = found.evidence["value"]
+    return _XIDS_LIKE.get(code, f"xid {code}") if metric == "xid" else metric
+
+
 DETECTOR = Detector(
     kind=KIND,
     screen=screen,
@@ -255,5 +261,6 @@ DETECTOR = Detector(
     restate=restate,
     collects=("xids",),
     needs_one_sample=True,
+    variant=variant,
     review_s=60,
 )

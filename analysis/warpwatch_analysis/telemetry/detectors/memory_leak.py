@@ -23,6 +23,7 @@ from warpwatch_analysis.telemetry.anomalies.series import (
 )
 from warpwatch_analysis.telemetry.detectors import Kind
 from warpwatch_analysis.telemetry.detectors.detector import Detector, Symptom, symptom
+from warpwatch_analysis.telemetry.evidence import memory_size
 from warpwatch_runtime.duration import duration
 
 KIND: Kind = "memory_leak"
@@ -89,10 +90,10 @@ def examine(history: History, early: bool) -> Symptom | None:
             continue
         if short and _is_loading(history, span_s):
             continue
-        clause = f"leaks memory: its floor has climbed {mib_per_s * HOUR_S:.0f} MiB an hour for "
+        clause = f"leaks memory: its floor has climbed {memory_size(mib_per_s * HOUR_S)} an hour for "
         clause += f"{duration(span_s, 's', rough=True)}, to {floors[-1] / 1024:.1f} GiB."
         if peak_mib - floors[-1] > floors[-1] - floors[0]:  # The time left would not follow from the floor.
-            clause += f" It peaks at {peak_mib / 1024:.1f} GiB."
+            clause += f" It peaks at {memory_size(peak_mib)}."
         runs_out = None
         if total_mib > 0:
             clause += f" It will run out in about {duration(left_s, 's', rough=True)}."
