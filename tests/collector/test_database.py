@@ -1,11 +1,15 @@
 """One contract for both connections, in SQL that even an old server has."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from uuid import uuid4
 
 import pyarrow as pa
 import pytest
 
 from tests.support.clickhouse import ClickHouseServer
+from tests.support.waiting import until
+from warpwatch_collector.query.user_sql import UserSql, _marked
 from warpwatch_collector.store.database import QueryError, literal
 from warpwatch_collector.store.embedded import EmbeddedDatabase
 from warpwatch_collector.store.server import ServerDatabase
@@ -64,3 +68,11 @@ def test_errors_name_their_cause_and_leave_the_connection_usable(database):
     with pytest.raises(QueryError, match="Limit for result exceeded"):
         database.select_limited("SELECT name FROM system.functions", {"max_result_rows": 10})
     database.execute("TRUNCATE TABLE t")
+
+
+def test_a_users_query_can_be_stopped_from_another_thread(database):
+    id, slow = uuid4(), "SELECT sum(sipHash64(toString(number))) FROM system.numbers"
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(database.select_limited, _marked(slow, id), {"max_execution_time": 60})
+        until(lambda: UserSql(database).stop(id) or running.done())
+    assert "cancelled" in str(running.exception())

@@ -4,13 +4,17 @@
 So ClickHouse first parses the text without running it, and every name in that tree must be allowed.
 """
 
+import logging
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from uuid import UUID
 
 from warpwatch_collector.store.database import Database, QueryError, literal
 from warpwatch_proto.api.fleet import Rows
-from warpwatch_runtime.errors import InputError
+from warpwatch_runtime.errors import InputError, WarpwatchError
+
+log = logging.getLogger(__name__)
 
 MAX_SQL_CHARS = 32_000
 LIMITS = {
@@ -41,7 +45,15 @@ class UserSql:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def run(self, sql: str, memory_bytes: int = LIMITS["max_memory_usage"], *, as_text: bool = False) -> Rows:
+    def run(
+        self,
+        sql: str,
+        memory_bytes: int = LIMITS["max_memory_usage"],
+        *,
+        as_text: bool = False,
+        id: UUID | None = None,
+    ) -> Rows:
+        """With an `id`, another thread can `stop` the query."""
         if len(sql) > MAX_SQL_CHARS:
             raise InputError(f"The query is longer than {MAX_SQL_CHARS} characters.")
         try:
@@ -52,13 +64,20 @@ class UserSql:
             if not _ABOUT_TABLES.fullmatch(statement):
                 self._check(statement)
             select = self._database.select_text if as_text else self._database.select_limited
-            return select(statement, LIMITS | {"max_memory_usage": memory_bytes})
+            return select(_marked(statement, id), LIMITS | {"max_memory_usage": memory_bytes})
         except QueryError as error:
             if iso := _ISO_TIME.search(str(error)):
                 raise InputError(
                     f"A time in SQL has no T or zone. Write '{iso[1]} {iso[2]}', which is read as UTC."
                 ) from error
             raise InputError(str(error).partition(": In scope SELECT formatQuery")[0]) from error
+
+    def stop(self, id: UUID) -> None:
+        """Make `run` fail soon. It has no effect on a query that ClickHouse has not started yet."""
+        try:
+            self._database.execute(f"KILL QUERY WHERE startsWith(query, {literal(_marked('', id))}) ASYNC")
+        except WarpwatchError as error:  # The query still ends at its time limit.
+            log.debug("Cannot stop an abandoned query: %s", error)
 
     def _check(self, statement: str) -> None:
         try:  # Only a plain SELECT parses as a subquery. INTO OUTFILE, FORMAT and writes do not.
@@ -106,3 +125,8 @@ class UserSql:
         # These are likelier to be a column or an alias, and harmless outside FROM.
         ordinary = {"cluster", "hostname", "input", "revision", "tid", "uptime", "uuid"}
         return frozenset(name.lower() for name in impure | (set(tables) - pure)) - _GENERATORS - ordinary
+
+
+def _marked(statement: str, id: UUID | None) -> str:
+    """chdb lets no caller choose a query's id, so a comment carries it."""
+    return f"/* {id} */ {statement}" if id else statement
