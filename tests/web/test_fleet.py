@@ -1,6 +1,7 @@
 """What the pages of the fleet and its incidents claim, in a browser. The tests run in order."""
 
 import math
+import re
 import time
 from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
@@ -22,6 +23,7 @@ from warpwatch_proto.catalog import GPU, PROCESS
 from warpwatch_proto.packing import split
 from warpwatch_proto.samples import Sample, Subject
 from warpwatch_proto.v1 import agent_pb2
+from warpwatch_runtime.errors import InputError
 
 LONG_NAME = "gke-production-europe-west4-gpu-pool-a100-highmem-5f3c9b1e-xk9p"
 LONG_AGO = datetime.now(timezone.utc).replace(minute=0, second=0, microsecond=0) - timedelta(days=40)
@@ -103,6 +105,12 @@ def test_an_import_is_pending_until_it_is_summed_up(page, collector, tmp_path):
     expect(page.locator(".heat")).to_be_visible()
     expect(page.locator(".pending")).to_have_count(0)
     expect(page.locator(".tile", has_text="Wasted").locator(".value")).to_have_text("4")
+    visit(
+        page, f"/?from={LONG_AGO + timedelta(minutes=20):%FT%TZ}&to={LONG_AGO + timedelta(minutes=35):%FT%TZ}"
+    )
+    start, end = (f"{(LONG_AGO + timedelta(hours=n)).astimezone():%H:%M}" for n in (0, 1))
+    for part in (".tile", ".card"):
+        expect(page.locator(part, has_text="Wasted")).to_contain_text(re.compile(f"{start} to .*{end}"))
 
 
 @pytest.mark.parametrize(
@@ -129,6 +137,16 @@ def test_a_long_name_leaves_the_gpus_number_in_view(page, width):
 def test_an_imported_host_does_not_claim_that_nothing_runs(page):
     visit(page, f"/hosts/{LONG_NAME}")
     expect(page.locator(".card", has_text="Processes")).to_contain_text("samples come from a file")
+
+
+def test_an_imported_hosts_incident_promises_no_capture_and_no_changes(page, collector):
+    report(collector, "imported", "low_vs_peers", [(LONG_NAME, 1)], 1)
+    visit(page, "/incidents/imported")
+    expect(page.locator(".card", has_text="What changed")).to_contain_text("Changes are not known")
+    collector.parts.causes.advance(datetime.now(timezone.utc))
+    refresh(page)
+    expect(page.locator(".verdict")).to_contain_text("come from a file, so nothing can be captured")
+    expect(page.get_by_role("button", name="Capture", exact=True)).to_have_count(0)
 
 
 def test_a_silent_host_needs_attention_under_each_of_its_workloads(page, collector):
@@ -211,6 +229,14 @@ def test_a_second_person_is_told_and_every_note_keeps_its_author(page, collector
     assert "replaces that of on-call" in other.silence("lost", 60).notice
 
 
+def test_an_incidents_id_can_be_abbreviated(collector):
+    assert "About lost." in command(collector, "anomalies", "show", "lo")
+    assert "Acknowledged lost." in command(collector, "anomalies", "acknowledge", "lo")
+    assert "Silenced lost " in command(collector, "anomalies", "silence", "lo")
+    with pytest.raises(InputError, match="ambiguous: it is the start of notebook0, notebook1"):
+        collector.client.incident("note")
+
+
 def test_a_silence_that_expires_shows_without_a_reload(page, collector, monkeypatch):
     collector.client.silence("wide", 3600)
     visit(page, "/incidents/wide")
@@ -237,3 +263,12 @@ def test_evidence_is_in_words_and_units(page, collector):
     expect(card.locator("h3")).to_have_text("Uncorrectable ECC errors")
     shown = command(collector, "anomalies", "show", "ecc")
     assert all(f"{label}: {text}" in shown for label, text in facts.items())
+
+
+def test_a_table_shows_the_gpu_of_a_host_with_a_long_name(page, collector):
+    subject = Subject("GPU-long", 3, model="L4", workload="render")
+    with rollups_held(collector):
+        store(collector, LONG_NAME + "2", [Sample(GPU, subject, time.time_ns() // 10**6, {"util_pct": 9})])
+    visit(page, "/workloads/render")
+    cell = page.get_by_role("cell", name="GPU 3")
+    assert cell.evaluate("(cell) => cell.scrollWidth <= cell.clientWidth")

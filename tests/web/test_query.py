@@ -1,6 +1,7 @@
 """The Query page shows what ClickHouse answered, and says what its chart leaves out."""
 
 import csv
+import time
 from urllib.parse import quote
 
 import httpx
@@ -9,6 +10,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import press, settled, tab, visit
 from tests.support.capture_fleet import LocalCollector
+from tests.support.waiting import until
 
 START = "toDateTime('2026-01-05 00:00:00')"
 EXACT = {
@@ -222,3 +224,42 @@ def test_long_text_can_be_read(page):
     assert cells.all_inner_texts()[:2] == ["x" * 600, "two\n  lines"]
     assert cells.last.inner_text().endswith("word end")
     assert cells.evaluate_all("(cells) => cells.every((cell) => cell.scrollWidth <= cell.clientWidth)")
+
+
+def test_a_long_name_leaves_its_end_in_the_bars(page):
+    run(page, "SELECT repeat('node-', 60) AS host, number AS gpu, 50.5 AS util FROM numbers(2)")
+    name = page.locator(".ranking .name").last
+    assert name.inner_text().endswith("gpu 1") and name.evaluate("(n) => n.scrollWidth <= n.clientWidth")
+
+
+def test_replaced_queries_are_stopped(page, collector):
+    def running():
+        sql = "SELECT query FROM system.processes WHERE query LIKE '%sipHash64%' AND query LIKE '/*%'"
+        return collector.parts.database.select(sql)["query"].to_pylist()
+
+    for n in range(3):
+        start(page, f"SELECT sum(sipHash64(number)) AS slow{n} FROM numbers(1000000000000)")
+        until(lambda n=n: any(f"slow{n}" in each for each in running()))
+    run(page, "SELECT 'fast'")
+    assert first_column(page) == ["fast"]
+    until(lambda: not running())
+
+
+def test_unrun_sql_outlasts_a_visit_to_another_page_but_not_a_link(page):
+    page.get_by_label("SQL").fill("SELECT 'unrun'")
+    visit(page, "/hosts")
+    page.go_back()
+    expect(page.get_by_label("SQL")).to_have_value("SELECT 'unrun'")
+    visit(page, "/query?sql=SELECT+2")
+    expect(page.get_by_label("SQL")).to_have_value("SELECT 2")
+
+
+def test_the_example_of_xids_finds_imported_ones(page, collector, tmp_path):
+    (log := tmp_path / "log.csv").write_text(
+        f"time,host,gpu,util_pct,xid\n{int(time.time()) - 60},old,1,0,79\n"
+    )
+    collector.client.import_log(log)
+    collector.parts.samples.roll_up_minutes()
+    collector.parts.samples.roll_up_hours()
+    press(page, "Xids and other events")
+    expect(page.locator("tbody td")).to_contain_text(["old", "1", "xid", "79"])

@@ -72,6 +72,8 @@ def test_install_lines_have_their_own_names_and_revoking_one_says_what_it_does(p
     confirm(page, "Revoke")
     expect(cell(page, "rack 4", "State")).to_have_text("Revoked")
     expect(cell(page, "rack 4", "Expires")).to_have_text("\N{EN DASH}")
+    expect(page.locator(".card", has_text="Add a host")).to_contain_text("its token rack 4 is revoked")
+    expect(button(page, "Copy")).to_have_count(0)
 
     run(collector, install_command, "--name", "rack 5")
     assert "keep reporting" in run(collector, tokens, "revoke", "rack 5")
@@ -195,3 +197,10 @@ def test_a_first_visit_names_its_modules_at_once_and_asks_for_the_map_before_the
         )
         assert {path for path in asked if path.endswith(".js")} == set(named)
         assert (asked["/api/v1/views/heat-map"], asked["/api/v1/session"]) == (1, 1)
+
+
+def test_a_phone_shows_the_whole_of_the_current_section(page):
+    page.set_viewport_size(PHONE)
+    for route in ("/settings", "/"):
+        visit(page, route)
+        expect(page.locator(".sections [aria-current]")).to_be_in_viewport(ratio=0.99)

@@ -3,18 +3,26 @@
 from datetime import timedelta
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
 
 from warpwatch_analysis.telemetry.detectors.registry import DETECTORS
 from warpwatch_collector.api.access import Operator, Viewer
-from warpwatch_collector.api.parts import TheAnnouncer, TheDatabase, TheIncidents, TheOutbox
+from warpwatch_collector.api.parts import TheAnnouncer, TheDatabase, TheFleet, TheIncidents, TheOutbox
 from warpwatch_collector.audit import who
 from warpwatch_collector.control.incidents.chart import EvidenceChart, evidence_chart
 from warpwatch_collector.control.incidents.models import Acknowledgement, IncidentFilter, Silence
+from warpwatch_collector.control.incidents.reach import is_from_file
 from warpwatch_collector.times import now
 from warpwatch_proto.api.incidents import Incident, Receiver, Trial
 
 router = APIRouter(tags=["incidents"])
+
+
+def _complete_id(id: str, incidents: TheIncidents, _: Viewer) -> str:
+    return incidents.complete_id(id)
+
+
+Id = Annotated[str, Depends(_complete_id)]
 
 
 @router.get("/incidents")
@@ -32,19 +40,22 @@ async def list_incident_kinds(_: Viewer) -> dict[str, str]:
 
 
 @router.get("/incidents/{id}")
-def get_incident(id: str, incidents: TheIncidents, _: Viewer) -> Incident:
+def get_incident(id: Id, incidents: TheIncidents, _: Viewer) -> Incident:
     return incidents.get(id).shown()
 
 
 @router.get("/incidents/{id}/chart")
-def chart_incident(id: str, database: TheDatabase, incidents: TheIncidents, _: Viewer) -> EvidenceChart:
+def chart_incident(
+    id: Id, database: TheDatabase, fleet: TheFleet, incidents: TheIncidents, _: Viewer
+) -> EvidenceChart:
     """The incident's metric on its five worst GPUs and on their peers, from well before the onset."""
-    return evidence_chart(database, incidents.get(id), now())
+    incident = incidents.get(id)
+    return evidence_chart(database, incident, now(), is_from_file(incident, fleet))
 
 
 @router.post("/incidents/{id}/acknowledge")
 def acknowledge_incident(
-    id: str, incidents: TheIncidents, caller: Operator, body: Acknowledgement | None = None
+    id: Id, incidents: TheIncidents, caller: Operator, body: Acknowledgement | None = None
 ) -> Incident:
     """Record that someone is handling the incident. Receivers are then told only its cause and its end.
 
@@ -54,13 +65,13 @@ def acknowledge_incident(
 
 
 @router.post("/incidents/{id}/silence")
-def silence_incident(id: str, body: Silence, incidents: TheIncidents, caller: Operator) -> Incident:
+def silence_incident(id: Id, body: Silence, incidents: TheIncidents, caller: Operator) -> Incident:
     """Hold back the incident's alerts and captures for a time, even if it resolves and comes back."""
     return incidents.silence(id, who(caller), timedelta(seconds=body.seconds), body.note)
 
 
 @router.delete("/incidents/{id}/silence")
-def unsilence_incident(id: str, incidents: TheIncidents, caller: Operator) -> Incident:
+def unsilence_incident(id: Id, incidents: TheIncidents, caller: Operator) -> Incident:
     return incidents.unsilence(id, who(caller), now()).shown()
 
 

@@ -12,6 +12,7 @@ from warpwatch_analysis.telemetry.detectors.registry import DETECTORS
 from warpwatch_collector.control.captures.captures import Captures
 from warpwatch_collector.control.captures.models import CaptureFilter, CaptureRequest
 from warpwatch_collector.control.incidents.models import IncidentFilter, StoredIncident
+from warpwatch_collector.control.incidents.reach import is_from_file
 from warpwatch_collector.control.incidents.store import IncidentStore
 from warpwatch_collector.fleet import Fleet
 from warpwatch_collector.settings import IncidentSettings
@@ -75,6 +76,12 @@ class Causes:
         outlier = next(
             (gpu for gpu in incident.members[:_CANDIDATES] if self._offered(gpu, incident.workload)), None
         )
+        if outlier is None and is_from_file(incident, self._fleet):
+            return replace(
+                diagnosis,
+                state="skipped",
+                message="The samples come from a file, so nothing can be captured.",
+            )
         if outlier is None:
             return replace(
                 diagnosis,

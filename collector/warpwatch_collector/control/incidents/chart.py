@@ -33,9 +33,12 @@ class EvidenceChart(BaseModel, frozen=True):
     expected: float | None
     times: list[datetime]
     lines: list[EvidenceLine]
+    from_file: bool = False  # all of the incident's hosts are imported or replayed
 
 
-def evidence_chart(database: Database, incident: Incident, now: datetime) -> EvidenceChart:
+def evidence_chart(
+    database: Database, incident: Incident, now: datetime, from_file: bool = False
+) -> EvidenceChart:
     """A `silent` incident has no metric of its own, so it is shown as a gap in utilisation."""
     named = GPU.by_name.get(incident.evidence.get("metric") or "")
     metric = named or GPU.by_name["util_pct"]
@@ -61,6 +64,7 @@ def evidence_chart(database: Database, incident: Incident, now: datetime) -> Evi
         unit=metric.unit,
         expected=incident.evidence.get("expected") if named else None,
         times=[at(step * step_s) for step in steps],
+        from_file=from_file,
         lines=[
             EvidenceLine(
                 host=each.host,

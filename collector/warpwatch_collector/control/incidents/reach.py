@@ -83,3 +83,9 @@ def _subjects(fleet: Fleet, gpus: Mapping[str, set[int]], *scopes: Scope) -> Ite
     for host, indexes in gpus.items():
         for scope in scopes:
             yield from (each.subject for each in fleet.latest(host, scope) if each.subject.gpu in indexes)
+
+
+def is_from_file(incident: StoredIncident, fleet: Fleet) -> bool:
+    """Whether all of its hosts are imported or replayed, so that no agent watches their programs."""
+    statuses = (fleet.status(member.host) for member in incident.members)
+    return all(status and (status.replaying or not status.last_seen) for status in statuses)

@@ -11,6 +11,7 @@ from warpwatch_collector.control.incidents.models import IncidentFilter, StoredI
 from warpwatch_collector.control.incidents.reach import concerns
 from warpwatch_collector.fleet import Fleet
 from warpwatch_collector.settings import IncidentSettings
+from warpwatch_collector.store.capture_ids import only_id
 from warpwatch_collector.store.database import Database
 from warpwatch_collector.store.records import Records
 from warpwatch_collector.times import CLOCK_FLOOR, at, now
@@ -69,6 +70,10 @@ class IncidentStore:
         if incident := self._records.get(id):
             return incident
         raise NotFoundError(f"There is no incident {id[:100]!r}. `warpwatch anomalies` lists them.")
+
+    def complete_id(self, given: str) -> str:
+        """The one id that starts with `given`. With none, it is `given` itself."""
+        return only_id(given, sorted(id for id in self._records.all() if id.startswith(given)))
 
     def search(self, wanted: IncidentFilter) -> list[Incident]:
         if any("=" not in label for label in wanted.label):

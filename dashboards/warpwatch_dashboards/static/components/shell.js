@@ -43,8 +43,11 @@ export function shell(signOut) {
   return {
     main,
     nodes: [h("button.skip", { onclick: () => main.focus() }, "Skip to the content"), top, demoBanner(), health, main, h(".toasts", { role: "status" })],
-    update: (section) => fill(nav, SECTIONS.map((name) => h("a",
-      { href: to([name]), "aria-current": name === (PART_OF[section] ?? section) && "page" }, name ? name[0].toUpperCase() + name.slice(1) : "Fleet"))),
+    update: (section) => {
+      fill(nav, SECTIONS.map((name) => h("a",
+        { href: to([name]), "aria-current": name === (PART_OF[section] ?? section) && "page" }, name ? name[0].toUpperCase() + name.slice(1) : "Fleet")));
+      nav.scrollLeft += (nav.querySelector("[aria-current]")?.getBoundingClientRect().right ?? 0) - nav.getBoundingClientRect().right + 1;
+    },
     close: () => (closing.abort(), clearInterval(timer)),
   };
 }

@@ -17,7 +17,13 @@ GROUP BY ALL ORDER BY 2 DESC`,
 FROM capture_kernels
 WHERE time > now() - INTERVAL 7 DAY
 GROUP BY ALL ORDER BY 3 DESC LIMIT 20`,
-  "Xids and other events": "SELECT time, host, gpu, kind, code, message\nFROM events\nORDER BY time DESC LIMIT 100",
+  "Xids and other events": `SELECT * FROM (
+  SELECT time, host, gpu, kind, code, message FROM events
+  UNION ALL -- Imported Xids are in the samples alone.
+  SELECT time, host, gpu, 'xid', toInt64(xid), '' FROM samples
+  WHERE xid > 0 AND host GLOBAL IN (
+    SELECT host FROM samples_1h WHERE xid > 0 EXCEPT SELECT host FROM events WHERE kind = 'xid')
+) ORDER BY time DESC LIMIT 100`,
   "Tables": "SHOW TABLES",
   "Columns of samples": "DESCRIBE TABLE samples",
 };

@@ -5,7 +5,7 @@ import { choice, fleetFilters } from "../components/filters.js";
 import { heatMap } from "../components/heat-map.js";
 import { incidentList, needsAttention } from "../components/incident-list.js";
 import { rangePicker } from "../components/range-picker.js";
-import { WASTE_GROUPINGS, money, wasteCard } from "../components/waste.js";
+import { WASTE_GROUPINGS, money, wasteCard, wastePeriod } from "../components/waste.js";
 import { card, heading, link, tile } from "../components/widgets.js";
 import { fill, h } from "../core/dom.js";
 import { UNKNOWN, count, number, percent, share } from "../core/format.js";
@@ -69,7 +69,7 @@ export default function fleet(page) {
   const wasted = page.live(() => Promise.all([latestMap.catch(() => {}).then(() => page.get("/waste", { ...page.period, by: wasteBy })), labelNames()]), ([report, labels]) => {
     const { gpu_hours: hours, observed_gpu_hours: observed, cost } = report.total;
     if (report.pending_hosts) setTile("Wasted GPU-hours", observed ? number(hours) : UNKNOWN, "Incomplete: still being counted");
-    else setTile("Wasted GPU-hours", observed ? number(hours) : UNKNOWN, observed > 0 && [`${share(hours / observed)} of the fleet's`, cost !== null && ` · ${money(cost, report.currency)}`]);
+    else setTile("Wasted GPU-hours", observed ? number(hours) : UNKNOWN, observed > 0 && [`${share(hours / observed)} of the fleet's`, cost !== null && ` · ${money(cost, report.currency)}`, h("div", wastePeriod(report.since, report.until))]);
     return wasteCard(report, labels);
   }, 30);
 

@@ -19,7 +19,7 @@ const SEARCH = {
   skipped: ["Not captured", "plain"], failed: ["The capture failed", "bad"],
 };
 
-function buttons(page, incident) {
+function buttons(page, incident, fromFile) {
   const route = path`/incidents/${incident.id}`, operator = { role: "operator" }, [worst] = incident.members;
   const tell = ({ notice: text }) => page.refresh().then(() => text && notice("This incident was already being handled", h("p", text), h("p", "Every note is kept, with its author.")));
   const ask = (verb, fields, send) => action(verb, () => formDialog(`${verb} this incident`,
@@ -31,7 +31,7 @@ function buttons(page, incident) {
     incident.acknowledged ? action("Add a note", addNote, operator) : ask("Acknowledge", () => null, (values) => post(`${route}/acknowledge`, values)),
     isSilenced(incident) ? action("End the silence", () => call("DELETE", `${route}/silence`).then(page.refresh), operator) :
       ask("Silence", length, ({ seconds, note }) => post(`${route}/silence`, { seconds: Number(seconds), note })),
-    captureButton(() => ({ host: worst?.host, workload: incident.workload })),
+    !fromFile && captureButton(() => ({ host: worst?.host, workload: incident.workload })),
   ];
 }
 
@@ -65,7 +65,8 @@ const evidenceFacts = (incident) => facts(incident.facts.map(({ label, text, tim
 const notes = (written) => written.length > 0 && card("Notes", h("ul.notes", written.map(({ text, by, time }) =>
   h("li", h("p", text), h("small", by ? [`${by}, `, when(time)] : "The author was not recorded")))));
 
-const changes = (found) => card("What changed", found.length ? facts(found.map(({ time, summary }) => [dayAndMinute(time), summary])) :
+const changes = (found, fromFile) => card("What changed", found.length ? facts(found.map(({ time, summary }) => [dayAndMinute(time), summary])) :
+  fromFile ? empty("Changes are not known", "The samples come from a file, which lists no images, commands or drivers.") :
   empty("No change was seen near the onset", "Agents watch images, commands, drivers and power modes."));
 
 function evidenceChart(chart, { start, end }, around) {
@@ -87,8 +88,8 @@ export default function incident(page, id) {
     const start = Date.parse(found.start), isRecent = !found.end && Date.now() - start < 5 * HOUR_MS;
     const around = isRecent ? { range: "6h" } : fixedRange(start - 2 * HOUR_MS, Math.min(Date.now(), (Date.parse(found.end) || Infinity) + 2 * HOUR_MS));
     return [
-      heading(`${nameOf(found.kind)}: ${placeOf(found)}`, [incidentState(found), h("span", "Started ", when(found.start))], buttons(page, found)),
-      verdict(found), notes(found.notes), card("Evidence", evidenceFacts(found), evidenceChart(chart, found, around)), h(".columns", details(found, around), changes(found.changes)),
+      heading(`${nameOf(found.kind)}: ${placeOf(found)}`, [incidentState(found), h("span", "Started ", when(found.start))], buttons(page, found, chart.from_file)),
+      verdict(found), notes(found.notes), card("Evidence", evidenceFacts(found), evidenceChart(chart, found, around)), h(".columns", details(found, around), changes(found.changes, chart.from_file)),
     ];
   }, 5);
 }

@@ -7,9 +7,11 @@ import { call } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import { count, milliseconds } from "../core/format.js";
 import { here } from "../core/route.js";
-import { may, needs } from "../core/session.js";
+import { may, needs, session } from "../core/session.js";
 import { columnsOf } from "../query/columns.js";
 import { resultTable } from "../query/result-table.js";
+
+let draft;
 
 function results(result, tookMs) {
   const { rows } = result, columns = columnsOf(result);
@@ -20,7 +22,10 @@ export default function query(page) {
   page.title = "Query";
   if (!may("admin")) return [heading("Query"), card("Read-only SQL", empty("Admins only", needs("admin")))];
   const onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && button.click();
-  const editor = h("textarea", { rows: 8, spellcheck: "false", "aria-label": "SQL", onkeydown, oninput: () => markEdits() }, page.params.sql ?? Object.values(EXAMPLES)[0]);
+  const author = session.caller.id;
+  let linked = page.params.sql;
+  const drafted = draft?.author === author && [undefined, draft.linked].includes(linked) ? draft.sql : null;
+  const editor = h("textarea", { rows: 8, spellcheck: "false", "aria-label": "SQL", onkeydown, oninput: () => markEdits() }, drafted ?? linked ?? Object.values(EXAMPLES)[0]);
   const output = h(".stack", { "aria-live": "polite" });
   const edited = Object.assign(note("The query has been edited since it was run. What follows is for the earlier text."), { hidden: true });
   let asked, running;
@@ -39,12 +44,15 @@ export default function query(page) {
     if (running && asked === editor.value) return;
     running?.abort();
     [asked, running] = [editor.value, new AbortController()];
-    history.replaceState(null, "", here({ sql: asked }));
+    history.replaceState(null, "", here({ sql: (linked = asked) }));
     markEdits();
     fill(output, h(".loading", "Running…"));
     answer(asked, running);
   };
-  page.signal.addEventListener("abort", () => running?.abort());
+  page.signal.addEventListener("abort", () => {
+    running?.abort();
+    draft = { author, linked: linked ?? (drafted === null ? undefined : draft.linked), sql: editor.value };
+  });
   const button = action("Run", run, { primary: true });
   const examples = Object.entries(EXAMPLES).map(([name, sql]) => action(name, () => ((editor.value = sql), run())));
   return [

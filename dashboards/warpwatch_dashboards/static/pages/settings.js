@@ -12,16 +12,25 @@ import { may, needs, session } from "../core/session.js";
 const ADMIN = { role: "admin" }, LIVES_S = [30 * 86400, 86400, 365 * 86400];
 const ROLES = [["viewer", "Viewer: reads"], ["operator", "Operator: also captures and handles incidents"], ["admin", "Admin: also SQL, tokens and hosts"], ["agent", "Agent: enrols hosts"]];
 
+const stateOf = ({ revoked, expires }) => (revoked ? "Revoked" : Date.parse(expires) < Date.now() ? "Expired" : "Valid");
+
 function addHost(page) {
   const line = h(".stack", h("p", "Make a line to paste on the host, as root. It installs the agent and enrols it."));
+  let isOffered = () => false;
+  const loadTokens = async () => {
+    const all = await page.get("/tokens"), token = all.find(isOffered);
+    if (token && stateOf(token) !== "Valid") fill(line, note("The line no longer works: its token ", h("b", token.name), ` is ${stateOf(token).toLowerCase()}. Make a new line.`));
+    return all;
+  };
   const purpose = h("input", { maxlength: 100, "aria-label": "What the line is for", placeholder: "What it is for (optional)" });
   const make = async () => {
     const { command, expires, warnings, token_name: name } = await post("/install-command", { name: purpose.value || null });
     purpose.value = "";
+    isOffered = (token) => token.name === name && Date.parse(token.expires) === Date.parse(expires);
     fill(line, warnings.map((warning) => h(".problem", warning)), copyable(command), note("Paste it on each host, as root. It holds the token ", h("b", name), ", which expires ", when(expires), "."));
     await page.refresh();
   };
-  return card("Add a host", line, h(".actions", may("admin") && purpose, action("Make the line", make, { ...ADMIN, primary: true })));
+  return [card("Add a host", line, h(".actions", may("admin") && purpose, action("Make the line", make, { ...ADMIN, primary: true }))), loadTokens];
 }
 
 const collector = ({ version, grpc, retention }) => card("Collector", facts([
@@ -65,7 +74,6 @@ function tokenEffect({ id, role }) {
 }
 
 function tokens(page, all) {
-  const stateOf = ({ revoked, expires }) => (revoked ? "Revoked" : Date.parse(expires) < Date.now() ? "Expired" : "Valid");
   const nameOf = ({ id, name }) => name.trim() || id; // Earlier releases took a name of spaces.
   return table("tokens", [
     text("Name", nameOf), text("Role", "role"), text("State", stateOf, (state) => badge(state, state === "Valid" ? "good" : "plain")),
@@ -76,11 +84,12 @@ function tokens(page, all) {
 
 export default function settings(page) {
   page.title = "Settings";
+  const [hostCard, loadTokens] = addHost(page);
   return [
     heading("Settings"),
-    h(".columns", addHost(page), page.once(() => page.get("/info"), collector)),
+    h(".columns", hostCard, page.once(() => page.get("/info"), collector)),
     page.live(() => page.get("/views/agents"), (all) => agents(page, all)),
     card(["Tokens", action("New token", () => newToken(page), ADMIN)],
-      may("admin") ? page.live(() => page.get("/tokens"), (all) => tokens(page, all), 30) : empty("Admins only", needs("admin"))),
+      may("admin") ? page.live(loadTokens, (all) => tokens(page, all), 30) : empty("Admins only", needs("admin"))),
   ];
 }

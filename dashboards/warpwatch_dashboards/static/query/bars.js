@@ -9,6 +9,14 @@ import { nameOf } from "./series.js";
 /** @import {Column, Row} from "./columns.js" */
 
 const MAX_BARS = 20;
+const END_CHARS = 50;
+
+/**
+ * Only the middle of a very long name is left out, since its end often tells the rows apart.
+ * @param {string} name
+ */
+const shortened = (name) =>
+  name.length > 2 * END_CHARS ? `${name.slice(0, END_CHARS)}…${name.slice(-END_CHARS)}` : name;
 
 /**
  * @param {Row[]} rows
@@ -29,7 +37,7 @@ export function bars(rows, names, measure) {
       style: { marginLeft: percent(Math.min(0, value) - low), width: percent(Math.abs(value)) },
     });
   const line = (/** @type {Row} */ row) => [
-    h("span.name", { title: nameOf(names, row) }, nameOf(names, row)),
+    h("span.name", { title: nameOf(names, row) }, shortened(nameOf(names, row))),
     h("span.track", bar(measure.value(row)), low < 0 && h("i.zero", { style: { left: percent(-low) } })),
     h("b", figure(measure.text(row))),
   ];
