@@ -12,7 +12,11 @@ def complete_id(database: Database, ids_sql: str, given: str) -> str:
     rows = database.select(f"""
         SELECT DISTINCT id FROM ({ids_sql}) WHERE startsWith(id, {literal(wire_text(given))})
         ORDER BY id LIMIT {_LISTED + 1}""")
-    ids: list[str] = rows["id"].to_pylist()
+    return only_id(given, rows["id"].to_pylist())
+
+
+def only_id(given: str, ids: list[str]) -> str:
+    """Choose among the `ids` that start with `given`."""
     if not (given and ids) or given in ids:
         return given
     if len(ids) > 1:
