@@ -1,4 +1,4 @@
-"""Finds a process's container and pod in the files that runtimes keep, with no call to a runtime."""
+"""Finds a process's container and pod in the files that runtimes keep, with no call to a daemon."""
 
 import json
 import re
@@ -24,7 +24,6 @@ class Container:
     service: str = ""  # Compose's project and service
     pod: str = ""
     namespace: str = ""
-    pod_workload: str = ""  # the namespace, and the pod's owner
 
 
 def find_container(cgroups: str, root: Path) -> Container:
@@ -38,14 +37,8 @@ def find_container(cgroups: str, root: Path) -> Container:
         # The kubelet names a pod's log folder NAMESPACE_POD_UID, whatever the runtime.
         for folder in (root / "var/log/pods").glob(f"*_*_{uid[1].replace('_', '-')}"):
             namespace, pod = folder.name.split("_")[:2]
-            container = replace(container, namespace=namespace, pod=pod)
-    if not container.pod:
-        return container
-    # Imported here, so that `warpwatch run` does not wait for gRPC to load.
-    from warpwatch_agent.kubernetes.owners import Pod
-    from warpwatch_agent.kubernetes.pods import node_pods
-
-    return replace(container, pod_workload=node_pods(root).workload(Pod(container.namespace, container.pod)))
+            return replace(container, namespace=namespace, pod=pod)
+    return container
 
 
 def _from_docker(container_id: str, root: Path) -> Container | None:

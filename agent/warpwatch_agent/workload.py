@@ -41,7 +41,7 @@ def describe(pid: int, root: Path = _ROOT) -> Subject:
         return Subject(pid=pid)
     container, job, unit = _place(pid, root)
     command = read(folder / "cmdline")
-    placed = _placed_name(container, _job_name(job, folder), unit)
+    placed = _placed_name(container, _job_name(job, folder), unit, root)
     workload = _given_name(folder) or placed or _program_name(folder)
     return Subject(
         pid=pid,
@@ -94,12 +94,16 @@ def _given_name(folder: Path) -> str:
     return ""
 
 
-def _placed_name(container: Container, job_name: str, unit: str) -> str:
+def _placed_name(container: Container, job_name: str, unit: str, root: Path = _ROOT) -> str:
     """The name of what runs the process, without the parts that differ between replicas."""
     if job_name:  # Where Slurm itself runs in Kubernetes, the pod is slurmd's.
         return job_name
     if container.pod:
-        return container.pod_workload
+        # Imported here, so that `warpwatch run` does not wait for gRPC to load.
+        from warpwatch_agent.kubernetes.owners import Pod
+        from warpwatch_agent.kubernetes.pods import node_pods
+
+        return node_pods(root).workload(Pod(container.namespace, container.pod))
     if container.service:
         return container.service
     if container.image and not container.image.startswith("sha256:"):

@@ -53,8 +53,10 @@ if TYPE_CHECKING:
     )
     from warpwatch_proto.api.incidents import (
         Diagnosis as Diagnosis,
+        Fact as Fact,
         Incident as Incident,
         IncidentGpu as IncidentGpu,
+        IncidentNote as IncidentNote,
         Receiver as Receiver,
         RecentChange as RecentChange,
         WasteReport as WasteReport,
@@ -62,6 +64,7 @@ if TYPE_CHECKING:
     )
     from warpwatch_proto.api.views import (
         Agent as Agent,
+        Coverage as Coverage,
         Facets as Facets,
         GpuLines as GpuLines,
         HeatGroup as HeatGroup,

@@ -1,9 +1,10 @@
-from tests.support.nvml_rig import make_rig  # noqa: F401
 from warpwatch_agent.capture.policy import PolicyFile
 from warpwatch_agent.capture.targets import Targets
 
+pytest_plugins = ["tests.support.nvml_rig"]
 
-def test_gpus_that_list_their_processes_at_different_ticks_keep_them_all(make_rig, tmp_path):  # noqa: F811
+
+def test_gpus_that_list_their_processes_at_different_ticks_keep_them_all(make_rig, tmp_path):
     rig, targets = make_rig(gpus=2), Targets([], PolicyFile(tmp_path, tmp_path / "policy.toml"))
     for pid, gpu in enumerate(rig.nvml.gpus, 40):
         gpu.answers["ComputeRunningProcesses()"] = [{"pid": pid, "usedGpuMemory": 2**30}]

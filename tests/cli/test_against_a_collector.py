@@ -58,7 +58,7 @@ def test_a_refusal_or_a_silent_collector_offers_nothing(collector, monkeypatch, 
 
 
 def test_a_listing_group_offers_its_commands_and_the_flags_of_its_list():
-    assert offered("captures", "d") == ["diff", "download"]
+    assert offered("captures", "d") == ["delete", "diff", "download"]
     assert offered("captures", "--sta") == ["--state"]
 
 

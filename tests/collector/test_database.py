@@ -1,5 +1,6 @@
 """One contract for both connections, in SQL that even an old server has."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from uuid import uuid4
@@ -75,4 +76,4 @@ def test_a_users_query_can_be_stopped_from_another_thread(database):
     with ThreadPoolExecutor() as pool:
         running = pool.submit(database.select_limited, _marked(slow, id), {"max_execution_time": 60})
         until(lambda: UserSql(database).stop(id) or running.done())
-    assert "cancelled" in str(running.exception())
+    assert re.search("cancelled|killed in pending state", str(running.exception()))

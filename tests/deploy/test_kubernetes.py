@@ -13,7 +13,6 @@ import pytest
 
 from tests.support.control_plane import CHART, GPU_NODE, ControlPlane, custom_resource, resource
 from tests.support.fake_tree import add_process, samples_of, write_tree
-from tests.support.nvml_rig import PATIENT_S, make_rig  # noqa: F401
 from tests.support.paths import ROOT
 from tests.support.quick_collector import QuickCollector
 from tests.support.waiting import until
@@ -36,6 +35,8 @@ from warpwatch_proto.samples import Subject
 from warpwatch_runtime import kubernetes
 from warpwatch_runtime.errors import InputError, WarpwatchError
 from warpwatch_runtime.pod_names import guess_owner
+
+pytest_plugins = ["tests.support.nvml_rig"]
 
 CLIENT = "nvidia.com/gpu.deploy.client"
 CONTAINERS = {"containers": [{"name": "main", "image": "none"}]}
@@ -308,7 +309,7 @@ class TestWorkloads:
             ),
         ],
     )
-    def test_a_process_names_its_gpu(self, owners, as_account, make_rig, scope, config, keys):  # noqa: F811
+    def test_a_process_names_its_gpu(self, owners, as_account, make_rig, scope, config, keys):
         as_account("warpwatch-agent")
         rig, id = make_rig(), "4f" * 32
         notes = dict(zip(keys, ("default", "bert-worker-0"), strict=True))
@@ -326,7 +327,7 @@ class TestWorkloads:
         (problem,) = until(lambda: pods.read(0).problems)
         assert "guessed" in problem and 'cannot get resource "pods"' in problem
 
-    def test_a_gpu_with_no_process_belongs_to_its_pod(self, owners, as_account, make_rig, monkeypatch):  # noqa: F811
+    def test_a_gpu_with_no_process_belongs_to_its_pod(self, owners, as_account, make_rig, monkeypatch):
         as_account("warpwatch-agent")
         rig = make_rig(gpus=4)
         held = {"bert-master-0": "GPU-00000000", "vllm-0-1": "GPU-00000001::3", "debug-7": "nvidia7/vgpu1"}
@@ -343,7 +344,7 @@ class TestWorkloads:
         monkeypatch.chdir(rig.root)  # A socket's path may have only 107 bytes.
         server.add_insecure_port(f"unix:{KUBELET_SOCKET}")
         server.start()
-        rig.source = NvmlSource(PATIENT_S, Path(), lambda: rig.nvml.second)
+        rig.source = NvmlSource(rig.source.wait_s, Path(), lambda: rig.nvml.second)
         monkeypatch.setattr("warpwatch_agent.kubernetes.pods._KUBELET_PERIOD_S", 0.1)
         pods = node_pods(Path())
         pods.read(0)

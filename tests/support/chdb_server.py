@@ -31,6 +31,7 @@ REVISION = 54429  # the first in which settings are text
 BLOCK = b"\x00\x01\x00\x02\xff\xff\xff\xff\x00"  # no table name, and the usual block info
 CLIENT_DATA, SERVER_DATA, EXCEPTION, PING, END = b"\x02" + BLOCK, b"\x01" + BLOCK, b"\x02", b"\x04", b"\x05"
 LAST_BLOCK = CLIENT_DATA + b"\x00\x00"
+COMMENT = r"(/\*.*?\*/ )?"  # It starts a user's query.
 SHARD = """<shard><internal_replication>true</internal_replication>
   <replica><host>127.0.0.1</host><port>{port}</port></replica></shard>"""
 CONFIG = f"""<clickhouse>
@@ -125,7 +126,7 @@ class Session(socketserver.StreamRequestHandler):
                 file.flush()
                 self.chdb.query(f"{insert[1]} FROM INFILE '/proc/self/fd/{file.fileno()}' FORMAT Native")
             return b""
-        if not re.match("SELECT|WITH|SHOW|DESCRIBE|EXPLAIN|CHECK|\\(", sql):
+        if not re.match(COMMENT + r"(SELECT|WITH|SHOW|DESCRIBE|EXPLAIN|CHECK|\()", sql):
             self.chdb.query(self.alone(sql))
             return b""
         native, columns = self.chdb.query(sql, "Native").bytes(), self.columns(sql)
@@ -139,7 +140,7 @@ class Session(socketserver.StreamRequestHandler):
         return re.sub(r" ON CLUSTER '\w+'", "", sql)
 
     def columns(self, sql):
-        if sql.startswith(("SELECT", "WITH")):
+        if re.match(COMMENT + "(SELECT|WITH)", sql):
             return [
                 row[:2]
                 for row in json.loads(self.chdb.query(f"DESCRIBE ({sql})", "JSONCompact").bytes())["data"]

@@ -40,6 +40,11 @@ class Pods:
         self._retry_s = 0.0
         self._kubelet_problem = self._api_problem = ""
 
+    @property
+    def on_a_node(self) -> bool:
+        """The socket's folder outlasts the kubelet, which may start after the agent."""
+        return bool(self._api) or os.path.isdir(self._kubelet.parent)
+
     def workload(self, pod: Pod) -> str:
         with self._lock:
             if self._api:
@@ -55,7 +60,7 @@ class Pods:
         return min(map(self.workload, pods), default="")
 
     def read(self, time_ms: int) -> Reading:
-        if self._timer.due(time.monotonic()) and (self._api or self._holders or self._has_kubelet()):
+        if self._timer.due(time.monotonic()):
             with self._lock:
                 self._start_refresh()
         return Reading(
@@ -64,9 +69,6 @@ class Pods:
 
     def close(self) -> None:
         """The thread ends by itself."""
-
-    def _has_kubelet(self) -> bool:
-        return os.access(self._kubelet, os.W_OK)
 
     def _start_refresh(self) -> None:
         self._refresh_again = True
@@ -88,7 +90,7 @@ class Pods:
 
     def _list_holders(self) -> None:
         try:
-            holders = list_allocations(self._kubelet) if self._has_kubelet() else {}
+            holders = list_allocations(self._kubelet) if os.access(self._kubelet, os.W_OK) else {}
             self._kubelet_problem = ""
         except UnavailableError as error:
             holders, self._kubelet_problem = {}, f"A GPU with no process is counted as free. {error}"

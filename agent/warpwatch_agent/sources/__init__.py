@@ -15,11 +15,13 @@ def open_sources(interval_s: float, root: Path = Path("/")) -> list[Source]:
     from warpwatch_agent.sources.jetson.board import is_jetson
 
     wait_s = min(0.4 * interval_s, _LONGEST_WAIT_S)
+    pods = node_pods(root)
+    others: list[Source] = [HostSource(root), pods] if pods.on_a_node else [HostSource(root)]
     if is_jetson(root):
         from warpwatch_agent.sources.jetson.source import JetsonSource
 
-        return [JetsonSource(interval_s, wait_s, root), HostSource(root), node_pods(root)]
+        return [JetsonSource(interval_s, wait_s, root), *others]
 
     from warpwatch_agent.sources.nvml.source import NvmlSource
 
-    return [NvmlSource(wait_s, root), HostSource(root), node_pods(root)]
+    return [NvmlSource(wait_s, root), *others]
