@@ -8,7 +8,7 @@ run: .venv/installed
 	@$(BIN)/warpwatch up --data .warpwatch --demo-without-gpu
 
 test: .venv/installed-dev $(if $(shell command -v npm),node_modules/installed)
-	$(BIN)/pytest -n 4 --dist loadfile --durations 10
+	$(BIN)/pytest -n 3 --dist loadfile --durations 10
 
 lint: .venv/installed-dev node_modules/installed
 	$(BIN)/ruff check
