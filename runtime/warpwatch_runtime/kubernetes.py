@@ -1,6 +1,6 @@
 """Calls the Kubernetes API from inside a pod, as the pod's service account.
 
-The official client would double the agent's memory for the sake of a few requests.
+The agent stays in memory on every host, so it does not load the official client for a few requests.
 """
 
 import json
